@@ -1,0 +1,1 @@
+"""The Hydra config groups and their schemas."""

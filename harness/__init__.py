@@ -1,0 +1,1 @@
+"""Measuring: cases, scheduling, workers and records. Workers import this package, so it imports nothing."""

@@ -1,0 +1,133 @@
+"""A case: one problem on one implementation, with how it is to be timed."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from layerbench.harness.workloads import build_network
+from layerbench.impls.base import Device, Mode, Problem
+from layerbench.impls.dtypes import DType
+from layerbench.impls.timer import Kind
+
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One option of a config group, with the values of its keys. `changed` names the keys not at their defaults."""
+
+    name: str
+    values: Values = field(default_factory=dict)
+    changed: tuple[str, ...] = ()
+
+    def changes(self) -> dict[str, Any]:
+        return {key: self.values[key] for key in self.changed}
+
+
+@dataclass(frozen=True)
+class Timing:
+    kind: Kind = "latency"
+    processes: int = 3
+    timeout_s: float = 300.0
+    budget_s: float = 0.5
+    steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """`target` is the implementation's class, and `framework` the module that its workers import.
+
+    `variant` is the implementation's options in short, `invalid` says why a case from a sweep cannot be built, and
+    `config_dirs` are the folders in which the user's own configs and modules are found.
+    """
+
+    workload: Choice
+    impl: Choice
+    target: str
+    framework: str
+    variant: str = ""
+    dtype: DType = "fp32"
+    mode: Mode = "forward"
+    device: Device = "cpu"
+    seed: int = 0
+    timing: Timing = Timing()
+    sweep: str = ""
+    invalid: str | None = None
+    config_dirs: tuple[str, ...] = ()
+
+    @property
+    def identity(self) -> str:
+        """The same for the same question in any release: keys at their defaults are left out."""
+        return _digest([*self._question(), self.impl.name, self.impl.changes(), self.device])
+
+    @property
+    def contest(self) -> str:
+        """The same for rivals: cases that are given the same data."""
+        return _digest([*self._question(), self.seed])
+
+    def _question(self) -> list[Any]:
+        return [self.workload.name, self.workload.changes(), self.dtype, self.mode, self.timing.kind]
+
+    @property
+    def label(self) -> str:
+        """The implementation with its variant: `cudnn best+graph`."""
+        return f"{self.impl.name} {self.variant}".strip()
+
+    def problem(self) -> Problem:
+        network = build_network(self.workload.name, self.workload.values, self.seed)
+        return Problem(network, self.dtype, self.mode, self.device, self.seed)
+
+    def overrides(self) -> list[str]:
+        """The arguments of `layerbench run` that measure this case alone."""
+        default = Timing()
+        pins = {"workload": self.workload.name} | {f"workload.{k}": v for k, v in self.workload.changes().items()}
+        pins |= {"impl": self.impl.name} | {f"impl.{k}": v for k, v in self.impl.changes().items()}
+        pins |= {"dtype": self.dtype, "mode": self.mode, "device": self.device}
+        pins |= {f"timing.{k}": v for k, v in asdict(self.timing).items() if v != getattr(default, k)}
+        if self.seed:
+            pins["seed"] = self.seed
+        return [f"{key}={override_text(value)}" for key, value in pins.items()]
+
+    def command(self) -> str:
+        """A shell command that measures this case alone."""
+        folders = [word for folder in self.config_dirs for word in ("--config-dir", folder)]
+        return shlex.join(["layerbench", "run", *folders, *self.overrides()])
+
+    @classmethod
+    def from_json(cls, data: Values) -> Self:
+        def choice(item: Values) -> Choice:
+            return Choice(item["name"], dict(item["values"]), tuple(item["changed"]))
+
+        nested = {
+            "workload": choice(data["workload"]),
+            "impl": choice(data["impl"]),
+            "timing": Timing(**data["timing"]),
+            "config_dirs": tuple(data["config_dirs"]),
+        }
+        return cls(**{**data, **nested})
+
+
+def override_text(value: Any) -> str:
+    """A value as Hydra's override grammar reads it back."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(override_text, value))}]"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{override_text(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if all(part.isidentifier() for part in value.split(".")) and value.lower() not in (
+        "true",
+        "false",
+        "null",
+        "nan",
+        "inf",
+    ):
+        return value
+    return "'" + value.replace("'", "\\'") + "'"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]

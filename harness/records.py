@@ -1,0 +1,152 @@
+"""Records: what was measured for one case, and how it is kept on disk. docs/reference.md describes the format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from layerbench.harness.case import Case
+from layerbench.harness.errors import UsageError
+from layerbench.impls.files import write_atomically
+
+FORMAT_VERSION = 1
+MAX_RECORD_BYTES = 64 << 20
+
+Status = Literal["ok", "unsupported", "unavailable", "invalid", "wrong", "out_of_memory", "timeout", "crashed"]
+FAILURES: tuple[Status, ...] = ("invalid", "wrong", "timeout", "crashed")
+
+
+@dataclass(frozen=True)
+class GpuState:
+    """The GPU just after timing. `throttling` names the reasons for which the driver held its clocks down."""
+
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    throttling: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One traced step on the GPU: launches by kernel name, and the time for which any kernel or copy was running."""
+
+    kernels: dict[str, int]
+    busy_ms: float
+
+
+@dataclass(frozen=True)
+class Process:
+    """What one process measured. `error` is the worst relative error of its two verifications."""
+
+    samples_ms: list[float]
+    error: float
+    compile_s: float
+    cache_warm: bool
+    peak_memory_mb: float | None
+    process_memory_mb: float | None
+    gpu: GpuState | None = None
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        if not data["samples_ms"] or not 0 < min(data["samples_ms"]) <= sum(data["samples_ms"]) < float("inf"):
+            raise ValueError("its samples are not all positive times")
+        return cls(**{**data, "gpu": data["gpu"] and GpuState(**data["gpu"])})
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where a record was measured. `commit` is that of layerbench, where it runs from a checkout."""
+
+    cpu: str = ""
+    cores: int = 0
+    memory_mb: int = 0
+    system: str = ""
+    python: str = ""
+    layerbench: str = ""
+    commit: str | None = None
+    gpu: str | None = None
+    gpu_memory_mb: int | None = None
+    driver: str | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """Only an `ok` record has processes. `choice` is what a search settled on, and `log` the end of a failure's output."""
+
+    case: Case
+    status: Status
+    reason: str = ""
+    processes: list[Process] = field(default_factory=list)
+    trace: Trace | None = None
+    choice: dict[str, Any] = field(default_factory=dict)
+    search_s: float | None = None
+    notes: list[str] = field(default_factory=list)
+    log: str = ""
+    libraries: dict[str, str] = field(default_factory=dict)
+    machine: Machine = Machine()
+    measured_at: str = ""
+
+    @property
+    def device_name(self) -> str:
+        return (self.machine.gpu if self.case.device == "gpu" else self.machine.cpu) or self.case.device.upper()
+
+    def to_json(self) -> dict[str, Any]:
+        derived = {"format_version": FORMAT_VERSION, "id": self.case.identity, "command": self.case.command()}
+        return derived | asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Raises ValueError, KeyError or TypeError for anything but a whole record."""
+        if data["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"it has format {data['format_version']}, from a newer layerbench; upgrade to read it")
+        if data["status"] not in get_args(Status) or (data["status"] == "ok") != bool(data["processes"]):
+            raise ValueError(f"its status, {data['status']!r}, does not fit its measurements")
+        nested = {
+            "case": Case.from_json(data["case"]),
+            "processes": [Process.from_json(process) for process in data["processes"]],
+            "trace": data["trace"] and Trace(**data["trace"]),
+            "machine": Machine(**data["machine"]),
+        }
+        return cls(**{key: data[key] for key in cls.__dataclass_fields__} | nested)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's records, and a line for each file that could not be read."""
+
+    records: list[Record]
+    skipped: list[str] = field(default_factory=list)
+
+
+def save_record(folder: Path, record: Record) -> None:
+    path = folder / "records" / f"{record.case.identity}.json"
+    write_atomically(path, json.dumps(record.to_json(), allow_nan=False).encode())
+
+
+def record_files(folder: Path) -> list[Path]:
+    return sorted((folder / "records").glob("*.json"))
+
+
+def read_records(folder: Path) -> Run:
+    """Whatever records the folder holds, which may be none."""
+    run = Run([])
+    for path in record_files(folder):
+        try:
+            if path.stat().st_size > MAX_RECORD_BYTES:
+                raise ValueError(f"it is over {MAX_RECORD_BYTES >> 20} MiB")
+            run.records.append(Record.from_json(json.loads(path.read_bytes())))
+        except KeyError as error:
+            run.skipped.append(f"{path} was skipped: it has no {error}.")
+        except (OSError, ValueError, TypeError, RecursionError) as error:
+            run.skipped.append(f"{path} was skipped: {error}.")
+    return run
+
+
+def load_run(folder: Path) -> Run:
+    """The records of a folder that the user named as a run."""
+    run = read_records(folder)
+    if not run.records:
+        cause = run.skipped[0] if run.skipped else "Name a folder that `layerbench run` wrote."
+        raise UsageError(f"{folder} holds no readable records. {cause}")
+    return run

@@ -1,0 +1,1 @@
+"""Ways to run a network. Importing this package imports no framework."""

@@ -1,0 +1,127 @@
+"""The contract that an implementation fills in order to be measured."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from layerbench.impls.dtypes import DType, HostArray
+from layerbench.impls.layers import Network, Shape, prefixed
+
+Mode = Literal["forward", "forward_backward", "train_step"]
+Device = Literal["cpu", "gpu"]
+Arrays = Mapping[str, HostArray]
+GRAD = "grad."
+"""The gradient of a tensor is named `grad.<its name>`."""
+
+
+class Unsupported(Exception):
+    """Raised when trying shows that an implementation cannot run a problem. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The work that rivals are all given. `seed` draws the data and seeds dropout.
+
+    | mode             | inputs                                             | results                              |
+    |------------------|----------------------------------------------------|--------------------------------------|
+    | forward          | the network's inputs                               | its outputs                          |
+    | forward_backward | those, and the gradient of each output             | those, and the gradient of each      |
+    |                  |                                                    | input and weight                     |
+    | train_step       | the network's inputs, `targets`, `learning_rate`   | `loss`, and each weight after SGD    |
+
+    The loss is `mean((y - targets) ** 2)`, before the update.
+    """
+
+    network: Network
+    dtype: DType = "fp32"
+    mode: Mode = "forward"
+    device: Device = "cpu"
+    seed: int = 0
+
+    @property
+    def training(self) -> bool:
+        return self.mode != "forward"
+
+    @property
+    def gradient_size(self) -> float:
+        """A size for the output's gradient that neither underflows in fp16 nor overflows when summed over rows."""
+        return float(math.prod(self.network.output_shape[:-1]) ** -0.25)
+
+    @property
+    def loss_scale(self) -> float:
+        """A power of two by which to multiply the loss, and divide the learning rate, so that fp16 gradients last."""
+        return float(2.0 ** round(math.log2(self.gradient_size * math.prod(self.network.output_shape) / 2)))
+
+    def input_shapes(self) -> dict[str, Shape]:
+        shapes = self.network.input_shapes()
+        if self.mode == "forward_backward":
+            return shapes | prefixed(GRAD, self.network.output_shapes())
+        if self.mode == "train_step":
+            return shapes | {"targets": self.network.output_shape, "learning_rate": ()}
+        return shapes
+
+    def result_shapes(self) -> dict[str, Shape]:
+        network = self.network
+        if self.mode == "forward_backward":
+            return network.output_shapes() | prefixed(GRAD, network.input_shapes() | network.weight_shapes())
+        if self.mode == "train_step":
+            return {"loss": (), **network.weight_shapes()}
+        return network.output_shapes()
+
+
+class Prepared(ABC):
+    """A problem made ready to run. The object that is verified is the object that is timed."""
+
+    @abstractmethod
+    def load(self, weights: Arrays, inputs: Arrays) -> None:
+        """Copy these to the device, replacing what was there. It is called several times, and is not timed.
+
+        The arrays are read-only and in the layout of `layers.py`. They are float32 (float64 for fp64), already rounded
+        to the problem's type.
+        """
+
+    @abstractmethod
+    def step(self) -> None:
+        """Do the problem's work once. It may return before the work is done."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return when the work of every step so far is done."""
+
+    @abstractmethod
+    def results(self) -> Arrays:
+        """The last step's results as NumPy arrays, named and shaped as `Problem.result_shapes()`."""
+
+    def peak_bytes(self) -> int | None:
+        """The peak of live GPU allocations, where the framework's own counter would be wrong."""
+        return None
+
+    def cache_was_warm(self) -> bool:
+        """Whether compiled code came from a cache on disk."""
+        return False
+
+    def notes(self) -> Sequence[str]:
+        """What a reader of this row should know, a sentence each."""
+        return ()
+
+    def fallback(self, kernels: Mapping[str, int]) -> str | None:
+        """Why the traced GPU kernels (name -> launches) are not what was asked for, if they are not."""
+        return None
+
+
+class Implementation(ABC):
+    """A way to run networks. Its constructor takes the options in its YAML file as keywords."""
+
+    def unsupported(self, problem: Problem) -> str | None:
+        """Why it cannot run the problem, if that is known without touching the device."""
+        return None
+
+    def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
+        """Option overrides to search among, in an earlier process. The fastest that verifies is then measured."""
+        return ()
+
+    @abstractmethod
+    def prepare(self, problem: Problem) -> Prepared:
+        """Allocate and compile. This, or the first step, may raise `Unsupported`."""

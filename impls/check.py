@@ -1,0 +1,102 @@
+"""The error bounds, and the comparison of results with the float64 reference. docs/method.md explains both."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from layerbench.impls.base import Arrays, Prepared, Problem
+from layerbench.impls.dtypes import DType, HostArray
+
+BOUNDS: dict[DType, float] = {"fp64": 1e-10, "fp32": 2e-5, "tf32": 3e-3, "fp16": 5e-3, "bf16": 3e-2}
+ROW_FACTOR = 10.0
+FLOOR = 1e-6
+"""A reference whose root mean square is below this counts as this large, so that a tensor of zeros has an error."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """Data for a problem, with the right answer.
+
+    For a weight after `train_step`, `expected` holds its change. `slack` holds, for each row of a gradient, the squared
+    distance that it moves when the ReLUs within rounding of zero fall on their other side.
+    """
+
+    weights: Arrays
+    inputs: Arrays
+    expected: Arrays
+    slack: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The worst tensor's relative error, and why the results are wrong if they are."""
+
+    error: float
+    failure: str | None = None
+
+
+def row_squares(values: HostArray) -> HostArray:
+    """The squared norm of each row along the last axis."""
+    rows = values.reshape(-1, values.shape[-1] if values.ndim else 1)
+    squares: HostArray = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
+    return squares
+
+
+def compare_tensor(name: str, got: HostArray, expected: HostArray, bound: float, slack: HostArray | None) -> Verdict:
+    with np.errstate(all="ignore"):
+        misses, sizes = row_squares(np.asarray(got - expected)), row_squares(expected)
+    if not np.isfinite(misses).all():
+        return Verdict(math.inf, f"{name} holds NaN or infinity")
+    slack = np.zeros_like(sizes) if slack is None else slack
+    total = max(float(sizes.sum()), FLOOR**2 * expected.size)
+    error = math.sqrt(misses.sum() / total)
+    allowed = bound + math.sqrt(slack.sum() / total)
+    if not error <= allowed:
+        return Verdict(error, f"{name} is off by {error:.2g}, over the bound of {allowed:.2g}")
+    # A row that is small by chance is judged against a typical one.
+    sizes = np.maximum(sizes, total / len(sizes))
+    row_errors, row_allowed = np.sqrt(misses / sizes), ROW_FACTOR * bound + np.sqrt(slack / sizes)
+    worst = int(np.argmax(row_errors - row_allowed))
+    if not row_errors[worst] <= row_allowed[worst]:
+        row = [int(index) for index in np.unravel_index(worst, expected.shape[:-1])]
+        return Verdict(
+            error, f"{name}{row} is off by {row_errors[worst]:.2g}, over the bound of {row_allowed[worst]:.2g}"
+        )
+    return Verdict(error)
+
+
+def compare(results: Arrays, example: Example, dtype: DType) -> Verdict:
+    """Hold every result to the reference. A missing or misshapen one fails."""
+    if not isinstance(results, Mapping):
+        return Verdict(math.inf, f"results() gave a {type(results).__name__}, not a mapping of names to arrays")
+    worst = 0.0
+    for name, expected in example.expected.items():
+        if name not in results:
+            return Verdict(math.inf, f"{name} is missing from the results")
+        got = np.asarray(results[name])
+        if got.shape != expected.shape:
+            return Verdict(math.inf, f"{name} has shape {got.shape}, not {expected.shape}")
+        label = name
+        if name in example.weights:
+            got, label = got - example.weights[name], f"the change in {name}"
+        verdict = compare_tensor(label, got, expected, BOUNDS[dtype], example.slack.get(name))
+        if verdict.failure:
+            return verdict
+        worst = max(worst, verdict.error)
+    return Verdict(worst)
+
+
+def exercise(prepared: Prepared, problem: Problem, example: Example) -> None:
+    """Load the example and step, leaving results that `compare` can judge."""
+    prepared.load(example.weights, example.inputs)
+    # A second step exposes gradients or states that are carried over from the first.
+    for _ in range(1 if problem.mode == "train_step" else 2):
+        prepared.step()
+        prepared.wait()
+
+
+def verify(prepared: Prepared, problem: Problem, example: Example) -> Verdict:
+    exercise(prepared, problem, example)
+    return compare(prepared.results(), example, problem.dtype)

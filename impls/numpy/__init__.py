@@ -1,0 +1,1 @@
+"""Plain formulas: the CPU baseline and, in float64, the reference."""

@@ -1,0 +1,1 @@
+"""Drawing records as tables, charts and HTML."""

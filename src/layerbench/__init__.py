@@ -1,0 +1,1 @@
+"""Find the fastest correct way to run a neural network on this machine."""

@@ -1,0 +1,79 @@
+"""Runs implementations in one helper process for each framework and device, since frameworks cannot share one."""
+
+import importlib
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+
+import pytest
+
+from layerbench.impls.base import Unsupported
+from layerbench.impls.check import verify
+from layerbench.impls.examples import make_example
+
+_pools = {}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An implementation with its options, on a device."""
+
+    target: str
+    framework: str
+    device: str
+    options: dict = field(default_factory=dict)
+
+    @property
+    def name(self):
+        return self.target.split(".")[0]
+
+    def __str__(self):
+        return "-".join([self.name, self.device, *(f"{key}={value}" for key, value in self.options.items())])
+
+    def prepare(self, problem):
+        module, name = f"layerbench.impls.{self.target}".rsplit(".", 1)
+        implementation = getattr(importlib.import_module(module), name)(**self.options)
+        if reason := implementation.unsupported(problem):
+            raise Unsupported(reason)
+        return implementation.prepare(problem)
+
+    def call(self, function, *arguments):
+        """`function(self, *arguments)` in the helper process. It must be importable, so it lives under support/."""
+        if find_spec(self.framework) is None:
+            pytest.skip(f"{self.framework} is not installed")
+        key = self.framework, self.device
+        if key not in _pools:
+            _pools[key] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, key)
+        try:
+            return _pools[key].submit(function, self, *arguments).result(timeout=300)
+        except (BrokenProcessPool, RuntimeError):
+            # A CUDA fault outlives the call that caused it.
+            _pools.pop(key).shutdown(wait=False)
+            raise
+
+
+def _start(framework, device):
+    from layerbench.harness.frameworks import worker_environment
+
+    os.environ.update(worker_environment(framework, device))
+
+
+def verify_twice(subject, problem):
+    """The verdicts on two sets of data, from one prepared object."""
+    prepared = subject.prepare(problem)
+    return [verify(prepared, problem, make_example(problem, index)) for index in range(2)]
+
+
+def run_steps(subject, problem, weights, inputs, steps=1):
+    """The results after each step."""
+    prepared = subject.prepare(problem)
+    prepared.load(weights, inputs)
+    results = []
+    for _ in range(steps):
+        prepared.step()
+        prepared.wait()
+        results.append({name: value.copy() for name, value in prepared.results().items()})
+    return results

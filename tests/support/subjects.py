@@ -1,0 +1,35 @@
+"""Every implementation and variant under test. A new one is tested by being listed here."""
+
+import pytest
+
+from support.isolated import Subject
+
+FUSIONS = ("none", "gates", "sequence", "full")
+SUBJECTS = [
+    Subject("numpy.Numpy", "numpy", "cpu"),
+    *(Subject("scan.Scan", "numpy", "cpu", {"fusion": fusion}) for fusion in FUSIONS),
+    *(Subject("scan.Scan", "cupy", "gpu", {"fusion": fusion}) for fusion in FUSIONS),
+    Subject("scan.Scan", "cupy", "gpu", {"fusion": "full", "graph": True}),
+    Subject("cudnn.Cudnn", "cupy", "gpu", {"algo": "standard"}),
+    Subject("cudnn.Cudnn", "cupy", "gpu", {"algo": "standard", "graph": True}),
+    Subject("cudnn.Cudnn", "cupy", "gpu", {"algo": "standard", "stepwise": True}),
+    Subject("cudnn.Cudnn", "cupy", "gpu", {"algo": "persist_static"}),
+    Subject("cudnn.Cudnn", "cupy", "gpu", {"algo": "persist_dynamic"}),
+    Subject("cudnn.Cudnn", "cupy", "gpu", {"algo": "persist_small_h", "graph": True}),
+    *(Subject("tensorflow.TensorFlow", "tensorflow", device) for device in ("cpu", "gpu")),
+    *(Subject("tensorflow.TensorFlow", "tensorflow", device, {"xla": True}) for device in ("cpu", "gpu")),
+    *(Subject("jax.Jax", "jax", device) for device in ("cpu", "gpu")),
+    Subject("jax.Jax", "jax", "cpu", {"unroll": 4}),
+    *(Subject("torch.Torch", "torch", device) for device in ("cpu", "gpu")),
+    Subject("torch.Torch", "torch", "gpu", {"graph": True}),
+]
+
+
+def parameter(subject, *values, id=None):
+    marks = [pytest.mark.gpu] if subject.device == "gpu" else []
+    # Under xdist, one worker keeps all of a framework's tests, and so imports it once.
+    marks.append(pytest.mark.xdist_group(str(subject) if subject.device == "gpu" else subject.framework))
+    return pytest.param(subject, *values, marks=marks, id=id or str(subject))
+
+
+every_subject = pytest.mark.parametrize("subject", [parameter(subject) for subject in SUBJECTS])
