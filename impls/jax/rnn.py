@@ -1,0 +1,149 @@
+"""Recurrent layers as `lax.scan` loops that hold one GEMM a step, forward and backward."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from layerbench.impls.layers import RNN, Cell, under, weight_prefix
+
+Named = dict[str, Array]
+State = tuple[Array, ...]
+Tape = tuple[Named, State, Array, State]
+"""What backward needs of one direction: its weights, its initial state, and each step's gates and new state."""
+
+
+def widen(x: Array) -> Array:
+    """At least fp32. Inside a fused kernel the conversion moves no memory."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def _gates(cell: Cell, a: Array, b: Array) -> Array:
+    """`a + b`, except that a GRU keeps the two terms of n apart: r, z, a_n, b_n."""
+    if cell != "gru":
+        return a + b
+    (ar, az, an), (br, bz, bn) = jnp.split(a, 3, -1), jnp.split(b, 3, -1)
+    return jnp.concatenate([ar + br, az + bz, an, bn], -1)
+
+
+def _term_gradients(cell: Cell, gradient: Array) -> tuple[Array, Array]:
+    """The transpose of `_gates`."""
+    if cell != "gru":
+        return gradient, gradient
+    size = gradient.shape[-1] // 4
+    return gradient[..., : 3 * size], jnp.concatenate([gradient[..., : 2 * size], gradient[..., 3 * size :]], -1)
+
+
+def _advance(cell: Cell, live: Array | None, gates: Array, state: State) -> State:
+    """The pointwise part of a step. A sequence that is not `live` keeps its state."""
+    new: State
+    if cell == "lstm":
+        i, f, g, o = jnp.split(gates, 4, -1)
+        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        new = jax.nn.sigmoid(o) * jnp.tanh(c), c
+    elif cell == "gru":
+        r, z, an, bn = jnp.split(gates, 4, -1)
+        n = jnp.tanh(an + jax.nn.sigmoid(r) * bn)
+        new = (n + jax.nn.sigmoid(z) * (state[0] - n),)
+    else:
+        new = (jnp.tanh(gates) if cell == "tanh" else jax.nn.relu(gates),)
+    return new if live is None else tuple(jnp.where(live, *pair) for pair in zip(new, state, strict=True))
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """One direction of one stacked layer, given `a = x @ input_kernel` for all steps.
+
+    Left to itself, JAX adds up the recurrent kernel's gradient in the scan's carry: a second GEMM in every step, and in
+    16 bits an error that outgrows the bounds with the length. `backward` leaves it to one GEMM after the loop.
+    """
+
+    cell: Cell
+    reverse: bool
+    unroll: int
+    lengths: tuple[int, ...] | None
+
+    def _live(self, steps: int) -> Array | None:
+        return None if self.lengths is None else (jnp.arange(steps)[:, None] < jnp.asarray(self.lengths))[..., None]
+
+    def forward(self, weights: Named, a: Array, initial: State) -> tuple[tuple[Array, State], Tape]:
+        def step(state: State, now: tuple[Array, Array | None]) -> tuple[State, tuple[Array, State]]:
+            gates = _gates(
+                self.cell,
+                widen(now[0]) + weights.get("input_bias", 0),
+                widen(state[0] @ weights["recurrent_kernel"]) + weights.get("recurrent_bias", 0),
+            )
+            new = tuple(part.astype(a.dtype) for part in _advance(self.cell, now[1], gates, tuple(map(widen, state))))
+            return new, (gates.astype(a.dtype), new)
+
+        live = self._live(len(a))
+        final, (gates, states) = jax.lax.scan(step, initial, (a, live), reverse=self.reverse, unroll=self.unroll)
+        y = states[0] if live is None else jnp.where(live, states[0], 0)
+        return (y, final), (weights, initial, gates, states)
+
+    def backward(self, tape: Tape, gradients: tuple[Array, State]) -> tuple[Named, Array, State]:
+        (weights, initial, gates, states), (dy, final) = tape, gradients
+
+        def step(gradient: State, now: tuple[Array, State, Array, Array | None]) -> tuple[State, Array]:
+            gates, state, dy, live = now
+            dh, *rest = map(widen, gradient)
+            _, pull = jax.vjp(partial(_advance, self.cell, live), widen(gates), tuple(map(widen, state)))
+            dgates, (dh, *rest) = pull((dh + (dy if live is None else jnp.where(live, dy, 0)), *rest))
+            dgates = dgates.astype(dy.dtype)
+            dh += _term_gradients(self.cell, dgates)[1] @ weights["recurrent_kernel"].T
+            return tuple(part.astype(dy.dtype) for part in (dh, *rest)), dgates
+
+        before = tuple(
+            jnp.concatenate([after[1:], first[None]] if self.reverse else [first[None], after[:-1]])
+            for first, after in zip(initial, states, strict=True)
+        )
+        steps = gates, before, dy, self._live(len(dy))
+        dinitial, dgates = jax.lax.scan(step, final, steps, reverse=not self.reverse, unroll=self.unroll)
+        da, db = _term_gradients(self.cell, dgates)
+        dweights = {
+            "recurrent_kernel": jnp.einsum("tbh,tbg->hg", before[0], db),
+            "input_bias": widen(da).sum((0, 1)),
+            "recurrent_bias": widen(db).sum((0, 1)),
+        }
+        return {name: dweights[name].astype(dy.dtype) for name in weights}, da, dinitial
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _recur(loop: _Loop, weights: Named, a: Array, initial: State) -> tuple[Array, State]:
+    # The compiler drops the tape that nothing reads.
+    return loop.forward(weights, a, initial)[0]
+
+
+_recur.defvjp(_Loop.forward, _Loop.backward)
+
+
+def apply_rnn(
+    layer: RNN,
+    weights: Mapping[str, Array],
+    inputs: Mapping[str, Array],
+    lengths: tuple[int, ...] | None,
+    key: Array | None,
+    unroll: int,
+) -> Named:
+    """`x` and any initial states -> `y` and any final states. Without a `key`, dropout is off."""
+    x, finals = inputs["x"], []
+    zeros = jnp.zeros((x.shape[1], layer.hidden_size), x.dtype)
+    for depth in range(layer.num_layers):
+        if depth and layer.dropout and key is not None:
+            kept = jax.random.bernoulli(jax.random.fold_in(key, depth), 1 - layer.dropout, x.shape)
+            x = jnp.where(kept, widen(x) / (1 - layer.dropout), 0).astype(x.dtype)
+        outputs = []
+        for direction in range(layer.directions):
+            own = under(weight_prefix(depth, direction), weights)
+            a = x @ own.pop("input_kernel") if "input_kernel" in own else jnp.tile(x, layer.gates)
+            index = depth * layer.directions + direction
+            initial = tuple(inputs[name + "0"][index] if layer.states else zeros for name in layer.state_names)
+            y, final = _recur(_Loop(layer.cell, direction > 0, unroll, lengths), own, a, initial)
+            outputs.append(y)
+            finals.append(final)
+        x = jnp.concatenate(outputs, -1)
+    names = layer.state_names if layer.states else ()
+    return {"y": x} | {name: jnp.stack([final[i] for final in finals]) for i, name in enumerate(names)}

@@ -1,0 +1,155 @@
+"""TensorFlow: Keras layers, with the whole step in one `tf.function`."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem
+from layerbench.impls.dtypes import DType, HostArray, host_type
+from layerbench.impls.layers import prefixed, under
+from layerbench.impls.tensorflow.rnn import Recurrent, Tensor
+
+Named = dict[str, Tensor]
+TYPES: dict[DType, str] = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "tf32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+}
+SEQUENCES = {"x", "y", "targets", GRAD + "x", GRAD + "y"}
+
+
+@dataclass(frozen=True)
+class TensorFlow(Implementation):
+    """`xla` compiles the step with XLA, which rules out cuDNN's RNN kernels."""
+
+    xla: bool = False
+
+    def unsupported(self, problem: Problem) -> str | None:
+        if problem.device == "cpu" and problem.dtype == "tf32":
+            return "TF32 exists only on a GPU. Try dtype=fp32."
+        if any(layer.skip_input for layer in problem.network.layers):
+            return "Keras's RNNs have no skip input. Try impl=jax or impl=cudnn."
+        return None
+
+    def prepare(self, problem: Problem) -> Prepared:
+        if (backend := keras.backend.backend()) != "tensorflow":
+            raise RuntimeError(f"Keras is running on {backend}. Set KERAS_BACKEND=tensorflow.")
+        # Told to use a GPU that it cannot see, TensorFlow would use the CPU without a word.
+        if problem.device == "gpu" and not tf.config.list_logical_devices("GPU"):
+            raise RuntimeError("TensorFlow sees no GPU. Try device=cpu, or `layerbench doctor` for the cause.")
+        tf.config.experimental.enable_tensor_float_32_execution(problem.dtype == "tf32")
+        return _Function(problem, self.xla)
+
+
+def _swap(name: str, values: HostArray) -> HostArray:
+    """Between time first and Keras's batch first, either way. Its users hold their data so, and pay nothing for it."""
+    return values.swapaxes(0, 1) if name in SEQUENCES else values
+
+
+class _Function(Prepared):
+    def __init__(self, problem: Problem, xla: bool) -> None:
+        network, dtype = problem.network, TYPES[problem.dtype]
+        self._problem, self._device = problem, f"/{problem.device.upper()}:0"
+        self._wide = tf.as_dtype(host_type(problem.dtype))
+        self._results: Named = {}
+        seeds = np.random.default_rng(problem.seed)
+        with tf.device(self._device):
+            self._layers = {
+                prefix: Recurrent(layer, shape, problem, dtype, xla, seeds) for prefix, layer, shape in network.walk()
+            }
+            self._weights = [(prefix, weight) for prefix, layer in self._layers.items() for weight in layer.weights]
+            # With its inputs in variables, a call has no arguments to check and convert.
+            self._inputs = {
+                name: tf.Variable(
+                    tf.zeros((shape[1], shape[0], *shape[2:]) if name in SEQUENCES else shape, dtype), trainable=False
+                )
+                for name, shape in problem.input_shapes().items()
+                if name != "learning_rate"
+            }
+            self._rate = tf.Variable(tf.zeros((), dtype), trainable=False)
+        with warnings.catch_warnings():
+            # Keras warns that a layer does not pass its mask on, but each layer is handed the mask.
+            warnings.filterwarnings("ignore", ".*does not support masking")
+            self._function = tf.function(self._work, jit_compile=xla, autograph=False).get_concrete_function()
+
+    def _work(self) -> Named:
+        with tf.device(self._device):
+            inputs = {name: variable.value() for name, variable in self._inputs.items()}
+            results: Named = getattr(self, "_" + self._problem.mode)(inputs)
+            return results
+
+    def _forward(self, inputs: Named) -> Named:
+        network, x, states = self._problem.network, inputs["x"], {}
+        mask = None if network.lengths is None else tf.sequence_mask(network.lengths, network.input_shape[0])
+        for prefix, layer in self._layers.items():
+            outputs = layer(x, under(prefix, inputs), mask)
+            x = outputs.pop("y")
+            states |= prefixed(prefix, outputs)
+        return {"y": x} | states
+
+    def _forward_backward(self, inputs: Named) -> Named:
+        given = {name: inputs[name] for name in self._problem.network.input_shapes()}
+        with tf.GradientTape() as tape:
+            tape.watch(given)
+            outputs = self._forward(given)
+        of_inputs, of_weights = tape.gradient(
+            list(outputs.values()),
+            (given, [weight.variable for _, weight in self._weights]),
+            [inputs[GRAD + name] for name in outputs],
+        )
+        return outputs | prefixed(GRAD, of_inputs) | {"weight_gradients": of_weights}
+
+    def _train_step(self, inputs: Named) -> Named:
+        with tf.GradientTape() as tape:
+            y, targets = tf.cast(self._forward(inputs)["y"], self._wide), tf.cast(inputs["targets"], self._wide)
+            loss = tf.reduce_mean(tf.math.squared_difference(y, targets))
+        scale = tf.constant(self._problem.loss_scale, self._wide)
+        gradients = tape.gradient(loss, [weight.variable for _, weight in self._weights], scale)
+        for (_, weight), gradient in zip(self._weights, gradients, strict=True):
+            weight.descend(gradient, self._rate.value())
+        return {"loss": loss}
+
+    def load(self, weights: Arrays, inputs: Arrays) -> None:
+        self._results = {}
+        with tf.device(self._device):
+            for prefix, weight in self._weights:
+                weight.load(under(prefix, weights))
+            for name, variable in self._inputs.items():
+                variable.assign(_swap(name, inputs[name]).astype(variable.dtype.as_numpy_dtype, order="C"))
+            if self._problem.mode == "train_step":
+                rate = np.array(inputs["learning_rate"] / self._problem.loss_scale)
+                self._rate.assign(rate.astype(self._rate.dtype.as_numpy_dtype))
+        self.wait()
+
+    def step(self) -> None:
+        self._results = {}  # Or two steps' results would be alive at once.
+        self._results = self._function()
+
+    def wait(self) -> None:
+        # On a CPU the call itself waits.
+        if self._problem.device == "gpu":
+            with tf.device(self._device):
+                tf.raw_ops.SyncDevice()
+
+    def _host(self, tensor: Tensor) -> HostArray:
+        return np.array(tensor.numpy(), host_type(self._problem.dtype))
+
+    def results(self) -> Arrays:
+        tensors = dict(self._results)
+        gradients = tensors.pop("weight_gradients", ())
+        results = {name: _swap(name, self._host(tensor)) for name, tensor in tensors.items()}
+        for index, (prefix, weight) in enumerate(self._weights):
+            if self._problem.mode == "forward_backward":
+                results |= prefixed(GRAD + prefix, weight.split(self._host(gradients[index])))
+            elif self._problem.mode == "train_step":
+                results |= prefixed(prefix, weight.unload(self._host(weight.variable)))
+        return results
+
+    def notes(self) -> Sequence[str]:
+        return list(dict.fromkeys(note for layer in self._layers.values() for note in layer.notes))

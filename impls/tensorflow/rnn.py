@@ -1,0 +1,146 @@
+"""Recurrent layers as Keras layers, which take sequences as (batch, time, features)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from layerbench.impls.base import Arrays, Problem
+from layerbench.impls.dtypes import HostArray
+from layerbench.impls.layers import RNN, Shape, under, weight_prefix
+
+Tensor = Any
+BIASES = ("input_bias", "recurrent_bias")
+
+
+class Weight:
+    """A Keras variable, and the canonical weights that it holds. `names` has one for each row or term of a bias."""
+
+    def __init__(self, variable: Any, names: tuple[str, ...], layer: RNN, present: Mapping[str, Shape]) -> None:
+        self.variable, self._names, self._gru = variable, names, layer.cell == "gru"
+        self._held = [name for name in names if name in present]
+        self._stacked = self._gru and len(names) > 1
+        self._loaded: Arrays = {}
+        self._start: HostArray = np.zeros(())
+
+    def _reorder(self, values: HostArray) -> HostArray:
+        """Between r, z, n and Keras's z, r, h, either way."""
+        if not self._gru:
+            return values
+        first, second, third = np.split(values, 3, -1)
+        return np.concatenate([second, first, third], -1)
+
+    def load(self, weights: Arrays) -> None:
+        zeros = np.zeros_like(weights[self._held[0]])
+        parts = [self._reorder(weights.get(name, zeros)) for name in self._names]
+        values = np.stack(parts) if self._stacked else np.sum(parts, 0)
+        values = values.astype(self.variable.dtype.as_numpy_dtype)
+        self.variable.assign(values)
+        if self._summed:
+            self._loaded, self._start = {name: weights[name] for name in self._held}, values.astype(zeros.dtype)
+
+    @property
+    def _summed(self) -> bool:
+        return not self._stacked and len(self._held) > 1
+
+    def descend(self, gradient: Tensor, rate: Tensor) -> None:
+        """Take a step of SGD. A sum of two biases moves by both their steps, and a row for a missing bias stays zero."""
+        if self._summed:
+            rate = 2 * rate
+        elif self._stacked and len(self._held) == 1:
+            rate = rate * tf.constant([[float(name in self._held)] for name in self._names], rate.dtype)
+        self.variable.assign_sub(rate * gradient, read_value=False)
+
+    def split(self, values: HostArray) -> dict[str, HostArray]:
+        """The variable's gradient as those of the canonical weights. Each term of a sum has the sum's gradient."""
+        values = self._reorder(values)
+        return {name: values[self._names.index(name)] if self._stacked else values for name in self._held}
+
+    def unload(self, values: HostArray) -> dict[str, HostArray]:
+        """The variable's value as the canonical weights."""
+        if self._summed:
+            return {name: loaded + (values - self._start) / 2 for name, loaded in self._loaded.items()}
+        return self.split(values)
+
+
+def _why_not_cudnn(layer: RNN, xla: bool) -> str | None:
+    if layer.cell not in ("lstm", "gru"):
+        return "Keras's SimpleRNN never uses cuDNN, and runs a step-by-step loop."
+    if xla:
+        return "XLA cannot compile cuDNN's RNN, so Keras runs a step-by-step loop."
+    return None
+
+
+class Recurrent:
+    """One `RNN`, as a Keras layer for each depth."""
+
+    def __init__(
+        self, layer: RNN, input_shape: Shape, problem: Problem, dtype: str, xla: bool, seeds: np.random.Generator
+    ) -> None:
+        self._layer, self._training = layer, problem.training
+        obstacle, on_gpu = _why_not_cudnn(layer, xla), problem.device == "gpu"
+        cudnn = on_gpu and not obstacle
+        self.notes = [obstacle] if on_gpu and obstacle else []
+        if cudnn and not problem.training:
+            self.notes.append("Keras calls cuDNN in training mode even for inference.")
+        self.weights: list[Weight] = []
+        self._stack: list[Any] = []
+        self._dropouts: dict[int, Any] = {}
+        steps, batch, features = input_shape
+        shapes = layer.weight_shapes(input_shape)
+        for depth in range(layer.num_layers):
+            if depth and layer.dropout and problem.training:
+                # An RNN layer's own `dropout` would use one mask for all time steps.
+                seed = int(seeds.integers(2**31))
+                self._dropouts[depth] = keras.layers.Dropout(layer.dropout, seed=seed, dtype=dtype)
+            built = self._one_direction(dtype, cudnn)
+            built = keras.layers.Bidirectional(built, dtype=dtype) if layer.bidirectional else built
+            built.build((batch, steps, layer.directions * layer.hidden_size if depth else features))
+            self._stack.append(built)
+            for direction, one in enumerate(
+                [built.forward_layer, built.backward_layer] if layer.bidirectional else [built]
+            ):
+                prefix = weight_prefix(depth, direction)
+                held = [(one.cell.kernel, ["input_kernel"]), (one.cell.recurrent_kernel, ["recurrent_kernel"])]
+                if any(name in under(prefix, shapes) for name in BIASES):
+                    held.append((one.cell.bias, list(BIASES)))
+                for variable, names in held:
+                    self.weights.append(Weight(variable.value, tuple(prefix + name for name in names), layer, shapes))
+
+    def _one_direction(self, dtype: str, cudnn: bool) -> Any:
+        layer = self._layer
+        options = {
+            "return_sequences": True,
+            "return_state": layer.states,
+            "zero_output_for_mask": True,
+            # Without a bias Keras leaves cuDNN, so it gets one that stays zero.
+            "use_bias": cudnn or layer.bias != "none",
+            # The default, orthogonal, is slow and fails in bf16.
+            "recurrent_initializer": "zeros",
+            "kernel_initializer": "zeros",
+            "dtype": dtype,
+        }
+        # use_cudnn=True raises where "auto" would fall back in silence.
+        if layer.cell == "lstm":
+            return keras.layers.LSTM(layer.hidden_size, unit_forget_bias=False, use_cudnn=cudnn, **options)
+        if layer.cell == "gru":
+            return keras.layers.GRU(layer.hidden_size, reset_after=True, use_cudnn=cudnn, **options)
+        return keras.layers.SimpleRNN(layer.hidden_size, activation=layer.cell, **options)
+
+    def __call__(self, x: Tensor, states: Mapping[str, Tensor], mask: Tensor | None) -> dict[str, Tensor]:
+        """`x` and any initial states -> `y` and any final states. `mask` is (batch, time)."""
+        layer, finals = self._layer, []
+        names = layer.state_names if layer.states else ()
+        # Keras lists states by direction, then by name.
+        initials = [part for parts in zip(*(tf.unstack(states[n + "0"]) for n in names), strict=True) for part in parts]
+        count = layer.directions * len(names)
+        for depth, built in enumerate(self._stack):
+            if depth in self._dropouts:
+                x = self._dropouts[depth](x, training=True)
+            initial = initials[depth * count : (depth + 1) * count] or None
+            outputs = built(x, initial_state=initial, mask=mask, training=self._training)
+            x, *final = outputs if layer.states else [outputs]
+            finals += final
+        return {"y": x} | {name: tf.stack(finals[index :: len(names)]) for index, name in enumerate(names)}
