@@ -1,0 +1,98 @@
+# Each target first installs what it needs into .venv, at the versions in constraints/.
+#
+#   make report        measure the quick sweep, and print the path of its report
+#   make test          run the tests; those marked `gpu` run where there is one
+#   make lint          ruff, mypy and import-linter
+#   make asv           measure the working tree through asv, as the current commit
+#   make install       only install
+#   make constraints   pin the versions again; ARGS=--upgrade takes the newest
+#   make clean         remove the environment and the tools' caches, but no results
+#
+# CUDA=12, 13 or none overrides what is detected. ARGS goes to the target's command: make test ARGS="-k scan".
+
+PYTHON := python3
+VENV := .venv
+ARGS :=
+
+BIN := $(VENV)/bin
+DRIVER := $(wildcard /proc/driver/nvidia/version /dev/nvidiactl /usr/lib/wsl/lib/libcuda.so.1)
+INSTALLED_CUDA := $(firstword $(foreach major,12 13,\
+	$(if $(wildcard $(VENV)/lib/*/site-packages/nvidia_cudnn_cu$(major)-*),$(major))))
+# Not `?=`: many machines export CUDA as a path. An environment keeps its major, so CUDA=13 is needed only once.
+CUDA := $(or $(LAYERBENCH_CUDA),$(if $(DRIVER),$(or $(INSTALLED_CUDA),12),$(filter 12,$(INSTALLED_CUDA))),none)
+
+ifeq ($(filter 12 13 none,$(CUDA)),)
+$(error CUDA=$(CUDA) is not known. Use CUDA=12, CUDA=13 or CUDA=none)
+endif
+
+EXTRAS_12 := cuda12,torch-cuda12
+EXTRAS_13 := cuda13,torch
+EXTRAS_none :=
+NO_GPU_TEST_EXTRAS := cuda13-minimal,torch
+TEST_EXTRAS := dev,$(or $(EXTRAS_$(CUDA)),$(NO_GPU_TEST_EXTRAS))
+MAJOR := $(CUDA:none=13)
+CONSTRAINTS := constraints/cuda$(MAJOR).txt
+FOR_RUNNING := $(VENV)/.installed-$(CUDA)
+FOR_TESTING := $(VENV)/.installed-$(CUDA)-dev
+
+.PHONY: report test lint asv install install-wheel constraints clean
+.NOTPARALLEL:
+
+report: $(FOR_RUNNING)
+	"$(BIN)/layerbench" run sweep=quick $(ARGS)
+
+test: $(FOR_TESTING)
+	$(if $(wildcard ../shared/data),LAYERBENCH_TEST_DATA="$(abspath ../shared/data)") \
+		"$(BIN)/pytest" -n 2 --dist loadgroup $(ARGS)
+
+lint: $(FOR_TESTING)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+asv: $(FOR_RUNNING)
+	"$(BIN)/asv" run --python=same --set-commit-hash HEAD --show-stderr $(ARGS)
+
+install: $(FOR_RUNNING)
+
+$(BIN)/pip:
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "layerbench needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 2; }
+	"$(PYTHON)" -m venv "$(VENV)"
+
+# $(call install,what,extras). The cuDNN wheels of two majors would overwrite each other's files.
+define install
+$(if $(filter-out $(MAJOR),$(INSTALLED_CUDA)),$(error $(VENV) holds CUDA $(INSTALLED_CUDA), \
+	and cannot also hold CUDA $(MAJOR). Delete it, or use another: make VENV=.venv$(MAJOR) CUDA=$(CUDA)))
+"$(BIN)/python" -m pip install --constraint $(CONSTRAINTS) $(1)$(if $(2),"[$(2)]")
+endef
+
+$(FOR_RUNNING): pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(call install,--editable .,$(EXTRAS_$(CUDA)))
+	touch "$@"
+
+$(FOR_TESTING): pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(call install,--editable .,$(TEST_EXTRAS))
+	touch "$@" "$(FOR_RUNNING)"
+
+# asv fills the environments that it builds through this, with VENV and WHEEL set.
+install-wheel:
+	$(call install,"$(WHEEL)",$(EXTRAS_$(CUDA)))
+
+# uv keeps the pins that a file already has. They are resolved for the oldest Python, then checked on the others.
+RESOLVE = "$(BIN)/uv" pip compile pyproject.toml --quiet --no-header --no-annotate \
+	--python-platform x86_64-manylinux_2_28 --extra dev --extra $(EXTRAS_$*)
+
+constraints: constraints-12 constraints-13
+
+constraints-%: | $(BIN)/uv
+	$(RESOLVE) --python-version 3.11 --output-file constraints/cuda$*.txt $(ARGS)
+	$(RESOLVE) --python-version 3.12 --constraint constraints/cuda$*.txt >/dev/null
+	$(RESOLVE) --python-version 3.13 --constraint constraints/cuda$*.txt >/dev/null
+
+$(BIN)/uv: | $(BIN)/pip
+	"$(BIN)/python" -m pip install --constraint $(CONSTRAINTS) uv
+
+clean:
+	rm -rf "$(VENV)" .asv/env .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
