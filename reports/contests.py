@@ -1,0 +1,121 @@
+"""Contests: the rows that did the same work in the same setting, and who won."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from layerbench.harness.case import Case, override_text
+from layerbench.reports import words
+from layerbench.reports.rows import Row
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+_ORDER = {
+    "dtype": ("fp16", "bf16", "tf32", "fp32", "fp64"),
+    "mode": ("forward", "forward_backward", "train_step"),
+    "cell": ("lstm", "gru"),
+}
+
+
+@dataclass(frozen=True, order=True)
+class Setting:
+    """What no comparison, line or mean ever crosses."""
+
+    source: str
+    device: str
+    device_name: str
+    workload: str
+    timing_kind: str
+    seed: int
+
+    def __str__(self) -> str:
+        parts = [self.device_name, self.timing_kind]
+        parts += [f"workload {self.workload}"] * (self.workload != "rnn")
+        parts += [f"seed {self.seed}"] * bool(self.seed) + [f"run {self.source}"] * bool(self.source)
+        return ", ".join(parts)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`rival` is of another implementation if any ran, else another variant. In a tie it is one that overlaps."""
+
+    fastest: Row
+    rival: Row | None
+    tie: bool
+
+    @property
+    def margin(self) -> float:
+        return self.rival.figures.median_ms / self.fastest.figures.median_ms if self.rival else 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """`point` holds the workload's values, the type and the mode."""
+
+    setting: Setting
+    point: dict[str, Any]
+    rows: list[Row]
+
+    @property
+    def case(self) -> Case:
+        return self.rows[0].case
+
+    @cached_property
+    def ranked(self) -> list[Row]:
+        """The rows that were measured, fastest first."""
+        return sorted((row for row in self.rows if row.summary), key=lambda row: (row.figures.median_ms, row.label))
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Only for a contest in which something was measured."""
+        fastest, *rest = self.ranked
+        rivals = [row for row in rest if row.impl != fastest.impl] or rest
+        # A slower rival with a wide interval denies the win as much as the runner-up does.
+        level = [row for row in rivals if overlap(fastest, row)]
+        return Verdict(fastest, next(iter(level or rivals), None), bool(level))
+
+    @cached_property
+    def telling(self) -> dict[str, Any]:
+        """The part of `point` that a reader needs."""
+        return {key: self.point[key] for key in [*words.telling_keys(self.case), "dtype", "mode"]}
+
+
+def overlap(a: Row, b: Row) -> bool:
+    return a.figures.ci_low_ms <= b.figures.ci_high_ms and b.figures.ci_low_ms <= a.figures.ci_high_ms
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def find_contests(rows: Iterable[Row]) -> list[Contest]:
+    """In reading order. Rows that never reached a device are in none."""
+    tried = (row for row in rows if row.record.status not in ("invalid", "unavailable") and row.case.invalid is None)
+    groups = grouped(tried, lambda row: (_setting(row), frozenset(_point(row.case).items())))
+    contests = [Contest(setting, _point(rivals[0].case), rivals) for (setting, _), rivals in groups.items()]
+    return sorted(contests, key=lambda contest: (contest.setting, _rank(contest.point)))
+
+
+def _setting(row: Row) -> Setting:
+    case = row.case
+    return Setting(row.source, case.device, row.record.device_name, case.workload.name, case.timing.kind, case.seed)
+
+
+def _point(case: Case) -> dict[str, Any]:
+    values = {**case.workload.values, "dtype": case.dtype, "mode": case.mode}
+    return {key: override_text(v) if isinstance(v, list | tuple | dict) else v for key, v in values.items()}
+
+
+def _rank(point: dict[str, Any]) -> list[tuple[float, str]]:
+    def rank(key: str) -> tuple[float, str]:
+        value, known = point[key], _ORDER.get(key, ())
+        if isinstance(value, int | float):
+            return value, ""
+        return known.index(value) if value in known else len(known), str(value)
+
+    return [rank(key) for key in dict.fromkeys(["dtype", "mode", "cell", *words.LETTERS, *point]) if key in point]

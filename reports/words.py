@@ -1,0 +1,101 @@
+"""How numbers, shapes and lists are written, the same in the terminal, the charts and the page."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from layerbench.harness.case import Case, override_text
+
+LETTERS = {"seq_length": "T", "batch_size": "B", "input_size": "I", "hidden_size": "H"}
+LETTERS_KEY = "T: sequence length, B: batch size, H: hidden size, I: input size if not H."
+_KEY_NAMES = {"seq_length": "sequence length", "num_layers": "number of layers"}
+_PHRASES = {
+    "seq_length": "{} steps",
+    "batch_size": "batch {}",
+    "input_size": "input {}",
+    "hidden_size": "hidden {}",
+    "dtype": "{}",
+    "mode": "{}",
+}
+_CELLS = {"lstm": "LSTM", "gru": "GRU", "relu": "ReLU RNN", "tanh": "tanh RNN"}
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all that stand before the point."""
+    if value == 0 or not math.isfinite(value) or not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.3g}"
+    rounded = float(f"{value:.3g}")
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def duration(ms: float) -> str:
+    return f"{number(ms / 1000)} s" if ms >= 10_000 else f"{number(ms)} ms"
+
+
+def times(ratio: float) -> str:
+    return f"{number(ratio)}×"
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def listing(items: Iterable[str], most: int = 4) -> str:
+    """`a, b and c`, without repeats."""
+    names = list(dict.fromkeys(items))
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
+    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)
+
+
+def one_line(text: str, width: int) -> str:
+    """Without control characters, and cut in the middle, since names tend to differ at their ends."""
+    line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    return line if len(line) <= width else f"{line[: width // 2]}…{line[-((width - 1) // 2) :]}"
+
+
+def key_name(key: str) -> str:
+    return _KEY_NAMES.get(key, key.replace("_", " "))
+
+
+def _phrase(key: str, value: Any) -> str:
+    text = value if isinstance(value, str) else override_text(value)
+    if key == "cell":
+        return _CELLS.get(text, text)
+    if key == "bidirectional" and isinstance(value, bool):
+        return "bidirectional" if value else "one direction"
+    if key == "num_layers" and isinstance(value, int):
+        return count(value, "layer")
+    return _PHRASES[key].format(text) if key in _PHRASES else f"{key}={text}"
+
+
+def describe(values: Mapping[str, Any]) -> str:
+    """`LSTM, 256 steps, batch 16, fp16`."""
+    return ", ".join(_phrase(key, value) for key, value in values.items())
+
+
+def abbreviate(values: Mapping[str, Any]) -> str:
+    """`LSTM T256 B16 fp16`. `LETTERS_KEY` belongs near it."""
+    if "hidden_size" in values and values.get("input_size") == values["hidden_size"]:
+        values = {key: value for key, value in values.items() if key != "input_size"}
+    return " ".join(
+        f"{LETTERS[key]}{value}" if key in LETTERS else _phrase(key, value) for key, value in values.items()
+    )
+
+
+def telling_keys(case: Case) -> list[str]:
+    """The workload's keys that a reader needs: an RNN's options are left out at their defaults."""
+    workload = case.workload
+    if workload.name != "rnn":
+        return list(workload.values)
+    return [key for key in dict.fromkeys(["cell", *LETTERS, *workload.changed]) if key in workload.values]
+
+
+def shape(case: Case) -> str:
+    text = abbreviate({key: case.workload.values[key] for key in telling_keys(case)})
+    return text if case.workload.name == "rnn" else f"{case.workload.name} {text}".strip()
+
+
+def question(case: Case) -> str:
+    """`LSTM T256 B16 I64 H64, fp16, forward`."""
+    return f"{shape(case)}, {case.dtype}, {case.mode}"
