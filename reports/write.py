@@ -1,18 +1,78 @@
-"""Writing a report's files."""
+"""Writing a report: the CSV, the charts and the page."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from layerbench.harness.errors import UsageError
 from layerbench.harness.records import Run
 from layerbench.impls.files import write_atomically
-from layerbench.reports.rows import make_rows
+from layerbench.reports.baselines import find_speedups, parse_baseline
+from layerbench.reports.charts.model import SIGNATURE, Chart
+from layerbench.reports.charts.plan import plan_charts
+from layerbench.reports.charts.styles import styles
+from layerbench.reports.contests import find_contests
+from layerbench.reports.page import Contents, Image, render
+from layerbench.reports.rows import Row, make_rows
 from layerbench.reports.spreadsheet import csv_bytes
 from layerbench.reports.table import rows_table
 
 
 def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = None) -> None:
-    table = rows_table(make_rows({name: run.records for name, run in runs.items()}))
-    write_atomically(
-        path.with_name("results.csv" if path.name == "report.html" else f"{path.stem}.csv"), csv_bytes(table)
-    )
-    write_atomically(path, table.to_html().encode())
+    """Write the page to `path`, with the CSV and a folder of PNGs beside it.
+
+    `runs` are by name. `baseline` is an implementation, which stands for its fastest variant in each comparison, or an
+    implementation and a variant (`torch graph`, `torch plain`).
+    """
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
+    csv_path, chart_folder = _companions(path)
+    rows = make_rows({name: run.records for name, run in runs.items()})
+    table = rows_table(rows)
+    # First, so that the figures are on disk whatever becomes of the drawing.
+    _write(csv_path, csv_bytes(table))
+
+    wanted = None if baseline is None else parse_baseline(baseline, rows)
+    contests = find_contests(rows)
+    speedups = find_speedups(contests, wanted)
+    sections = plan_charts(contests, speedups)
+    images = _draw([chart for section in sections for chart in section.charts], rows, chart_folder.name)
+    for image in images:
+        _write(path.parent / image.name, image.png)
+    skipped = {name: run.skipped for name, run in runs.items()}
+    _write(path, render(Contents(rows, table, contests, wanted, speedups, sections, images, skipped, csv_path.name)))
+    _remove_stale(chart_folder, {path.parent / image.name for image in images})
+
+
+def _companions(path: Path) -> tuple[Path, Path]:
+    """The CSV and the charts' folder. Only `report.html` gets the names that a run's own files have."""
+    if path.name == "report.html":
+        return path.with_name("results.csv"), path.with_name("charts")
+    stem = path.name if path.stem in ("results", "") or path.suffix == ".csv" else path.stem
+    return path.with_name(f"{stem}.csv"), path.with_name(f"{stem}-charts")
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise UsageError(
+            f"{path} cannot be written ({error.strerror}). Choose another place for the report."
+        ) from error
+
+
+def _draw(charts: Sequence[Chart], rows: Sequence[Row], folder: str) -> list[Image]:
+    if not charts:
+        return []
+    # Importing seaborn takes longer than all the rest of a report without charts.
+    from layerbench.reports.charts.draw import png
+
+    looks = styles(rows)
+    slugs = ["-".join(re.findall(r"[a-z0-9]+", chart.title.lower()))[:70] for chart in charts]
+    return [Image(f"{folder}/{n + 1:02}-{slugs[n]}.png", png(chart, looks)) for n, chart in enumerate(charts)]
+
+
+def _remove_stale(folder: Path, fresh: set[Path]) -> None:
+    for path in set(folder.glob("[0-9][0-9]*-*.png")) - fresh:
+        if path.is_file() and SIGNATURE.encode() in path.read_bytes()[:256]:
+            path.unlink()

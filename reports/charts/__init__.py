@@ -1,0 +1,1 @@
+"""Charts: `plan` chooses them from the records, `model` says what each holds, and `draw` makes the PNG."""

@@ -1,0 +1,167 @@
+"""From contests and a metric to a chart. Each function gives None where the chart would be empty."""
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from layerbench.reports import words
+from layerbench.reports.baselines import Estimate, geometric_mean
+from layerbench.reports.charts.metrics import COMPILE_TIME, Metric
+from layerbench.reports.charts.model import Chart, Mark, Panel
+from layerbench.reports.contests import Contest, grouped
+from layerbench.reports.rows import Row
+from layerbench.reports.slices import Slice
+
+MAX_LINES = 10
+MAX_BARS = 20
+MAX_DOTS = 8
+MEAN = "geometric mean"
+
+Filter = Callable[[Row], bool]
+
+
+def _any(row: Row) -> bool:
+    return True
+
+
+def lines(
+    slices: Sequence[Slice], metric: Metric, *, title: str = "", keep: Filter = _any, refusals: bool = False
+) -> Chart | None:
+    """A panel for each slice. They must lie along the same key."""
+    slices = [line for line in slices if sum(bool(_read([c], metric, keep)) for c in line.contests) > 1]
+    if not slices:
+        return None
+    contests = [contest for line in slices for contest in line.contests]
+    values, cut = _fastest_series(contests, _read(contests, metric, keep), MAX_LINES)
+    shared, titles = _titles(
+        [line.contests[0] for line in slices], [_followers(line) for line in slices], slices[0].key
+    )
+    panels = []
+    for line, name in zip(slices, titles, strict=True):
+        placed = [(row, contest.point[line.key]) for contest in line.contests for row in contest.rows]
+        marks = [Mark(row.label, x, values[row]) for row, x in placed if row in values]
+        refused = [(row.label, x) for row, x in placed if refusals and keep(row) and row.record.status == "unsupported"]
+        if marks:
+            panels.append(Panel(name, marks, [c.point[line.key] for c in line.contests], refused=refused))
+    axis = words.key_name(slices[0].key)
+    title = title or f"{metric.name} by {axis}"
+    footnote = _footnote(values, metric, cut)
+    return Chart("lines", title, _subtitle(shared, contests), metric.label, panels, axis, metric.ratios, footnote)
+
+
+def bars(
+    contests: Sequence[Contest],
+    metric: Metric,
+    *,
+    title: str = "",
+    keep: Filter = _any,
+    order: Callable[[Row], Any] | None = None,
+) -> Chart | None:
+    """A panel for each contest, fastest first. With an `order`, each bar also gives its speedup over the first."""
+    contests = [contest for contest in contests if len(_read([contest], metric, keep)) > 1]
+    values, cut = _fastest_series(contests, _read(contests, metric, keep), MAX_BARS)
+    contests = [contest for contest in contests if any(row in values for row in contest.ranked)]
+    if not contests:
+        return None
+    shared, titles = _titles(contests)
+    panels = []
+    for contest, name in zip(contests, titles, strict=True):
+        rows = [row for row in contest.ranked if row in values]
+        notes = ["warm cache" if metric is COMPILE_TIME and row.figures.cache_warm else "" for row in rows]
+        if order:
+            rows.sort(key=order)
+            notes = ["", *(words.times(rows[0].figures.median_ms / row.figures.median_ms) for row in rows[1:])]
+        marks = [Mark(row.label, index, values[row], notes[index]) for index, row in enumerate(rows)]
+        panels.append(Panel(name, marks, names=[row.label for row in rows]))
+    footnote = _footnote(values, metric, cut) + " In brackets: the speedup over the top bar." * bool(order)
+    return Chart("bars", title or metric.name, _subtitle(shared, contests), metric.label, panels, footnote=footnote)
+
+
+def dots(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None:
+    """A panel for each group, and a row for each contest. Ratios end with their geometric mean."""
+    contests = [contest for group in groups for contest in group]
+    values, cut = _fastest_series(contests, _read(contests, metric, _any), MAX_DOTS)
+    groups = [kept for group in groups if (kept := [c for c in group if any(row in values for row in c.ranked)])]
+    if not any(len(group) > 1 for group in groups):
+        return None
+    contests = [contest for group in groups for contest in group]
+    varying = {key for group in groups for key in _differing(group)}
+    shared, titles = _titles([group[0] for group in groups], [dict.fromkeys(varying, "")] * len(groups))
+
+    def name(contest: Contest) -> str:
+        return words.abbreviate({key: v for key, v in contest.telling.items() if key in varying}) or "defaults"
+
+    names = list(dict.fromkeys(map(name, contests)))
+    panels = []
+    for group, title in zip(groups, titles, strict=True):
+        marks = [Mark(row.label, names.index(name(c)), values[row]) for c in group for row in c.ranked if row in values]
+        for label, own in grouped(marks, lambda mark: mark.label).items():
+            # A mean over fewer cases than its neighbours' could not be compared with them.
+            if metric.ratios and len(own) == len(group):
+                marks.append(Mark(label, len(names), geometric_mean([mark.estimate for mark in own])))
+        panels.append(Panel(title, marks, names=names + [MEAN] * metric.ratios))
+    footnote = _footnote(values, metric, cut)
+    footnote += " Means are given for those that ran every case of the panel." * metric.ratios
+    footnote += f" {words.LETTERS_KEY}" * (not varying.isdisjoint(words.LETTERS))
+    subtitle = _subtitle(shared, contests)
+    return Chart("dots", f"{metric.name}, by case", subtitle, metric.label, panels, "", metric.ratios, footnote)
+
+
+def _read(contests: Sequence[Contest], metric: Metric, keep: Filter) -> dict[Row, Estimate]:
+    return {row: value for contest in contests for row in contest.ranked if keep(row) and (value := metric.read(row))}
+
+
+def _fastest_series(
+    contests: Sequence[Contest], values: dict[Row, Estimate], most: int
+) -> tuple[dict[Row, Estimate], int]:
+    """The values of at most `most` series, and how many were cut. Each implementation keeps its fastest variants."""
+    series = grouped(values, lambda row: (row.impl, row.label))
+    if len(series) <= most:
+        return values, 0
+    lag = {row: row.figures.median_ms / c.ranked[0].figures.median_ms for c in contests for row in c.ranked}
+    ranking = sorted(series, key=lambda key: statistics.geometric_mean(lag[row] for row in series[key]))
+    turn = {key: index for own in grouped(ranking, lambda key: key[0]).values() for index, key in enumerate(own)}
+    kept = sorted(ranking, key=turn.__getitem__)[:most]
+    return {row: values[row] for key in kept for row in series[key]}, len(series) - most
+
+
+def _differing(contests: Sequence[Contest]) -> set[str]:
+    keys = {key for contest in contests for key in contest.point}
+    return {key for key in keys if len({contest.point.get(key) for contest in contests}) > 1}
+
+
+def _followers(line: Slice) -> dict[str, str]:
+    point = line.contests[0].point
+    ratios = {key: point[key] / point[line.key] for key in line.keys[1:]}
+    lead = words.key_name(line.key)
+    return {key: f"{words.key_name(key)} = {f'{ratio:g} × ' * (ratio != 1)}{lead}" for key, ratio in ratios.items()}
+
+
+def _titles(
+    contests: Sequence[Contest], reworded: Sequence[Mapping[str, str]] = (), axis: str = ""
+) -> tuple[str, list[str]]:
+    """What the panels share, and what sets each apart. `reworded` replaces a panel's phrase for a key."""
+    keys = [key for key in dict.fromkeys(key for contest in contests for key in contest.telling) if key != axis]
+    keys.sort(key=lambda key: key in ("dtype", "mode"))
+    phrases = [
+        {key: words.describe({key: contest.point.get(key)}) for key in keys} | dict(own)
+        for contest, own in zip(contests, reworded or [{}] * len(contests), strict=True)
+    ]
+    shared = [key for key in keys if len({panel[key] for panel in phrases}) == 1]
+    titles = [", ".join(filter(None, (panel[key] for key in keys if key not in shared))) for panel in phrases]
+    return ", ".join(filter(None, (phrases[0][key] for key in shared))), titles
+
+
+def _subtitle(shared: str, contests: Sequence[Contest]) -> str:
+    return " · ".join(filter(None, [shared, str(contests[0].setting)]))
+
+
+def _footnote(values: Mapping[Row, Estimate], metric: Metric, cut: int) -> str:
+    single = sum(row.one_process for row in values)
+    notes = []
+    if metric.whiskers and any(value.low < value.high for value in values.values()):
+        span = " within one process" if single == len(values) else ", some within one process" if single else ""
+        notes.append(f"Whiskers: {metric.whiskers}{span}.")
+    if cut:
+        notes.append(f"Left out for legibility: {words.count(cut, 'slower variant')}.")
+    return " ".join(notes)

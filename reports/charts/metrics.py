@@ -1,0 +1,51 @@
+"""The quantities that a chart can show."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from layerbench.reports.baselines import Baseline, Estimate, Speedups
+from layerbench.reports.rows import Row
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`read` takes a row that is ok, and gives None if it lacks the figure. `whiskers` says what they span."""
+
+    name: str
+    label: str
+    read: Callable[[Row], Estimate | None]
+    whiskers: str = "95% intervals"
+    ratios: bool = False
+
+
+def _time(row: Row) -> Estimate:
+    return Estimate(row.figures.median_ms, row.figures.ci_low_ms, row.figures.ci_high_ms)
+
+
+def _rate(row: Row) -> Estimate | None:
+    rate, time = row.samples_per_s, _time(row)
+    return Estimate(rate, rate * time.value / time.high, rate * time.value / time.low) if rate else None
+
+
+def _compile_time(row: Row) -> Estimate:
+    return Estimate(*[row.figures.compile_s] * 3)
+
+
+def _memory(field: str) -> Callable[[Row], Estimate | None]:
+    def read(row: Row) -> Estimate | None:
+        known = [value for process in row.record.processes if (value := getattr(process, field)) is not None]
+        return Estimate(getattr(row.figures, field), min(known), max(known)) if known else None
+
+    return read
+
+
+def speedup(speedups: Speedups, baseline: Baseline) -> Metric:
+    return Metric(f"Speedup over {baseline}", "speedup (higher is faster)", speedups.of.get, ratios=True)
+
+
+_RANGE = "the range across processes"
+TIME = Metric("Time", "median time (ms)", _time)
+RATE = Metric("Samples per second", "samples per second", _rate)
+COMPILE_TIME = Metric("Compile time", "compile time (s)", _compile_time, whiskers="")
+PEAK_MEMORY = Metric("Peak memory", "peak memory (MB)", _memory("peak_memory_mb"), _RANGE)
+PROCESS_MEMORY = Metric("GPU memory of the process", "process memory (MB)", _memory("process_memory_mb"), _RANGE)

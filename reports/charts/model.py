@@ -1,0 +1,56 @@
+"""What a chart holds, apart from how it is drawn."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from layerbench.reports.baselines import Estimate
+
+Form = Literal["lines", "bars", "dots"]
+SIGNATURE = "layerbench report"
+"""Written into each PNG, which tells a stale chart from a file of the user's."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One value of the series `label`. `place` is its x on a line, or the index of its name in `Panel.names`."""
+
+    label: str
+    place: float
+    estimate: Estimate
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Lines have the `places` of their slice, and break where they lack one. Bars and dots have `names`.
+
+    `refused` holds the label and place of each case that was unsupported.
+    """
+
+    title: str
+    marks: list[Mark]
+    places: list[float] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    refused: list[tuple[str, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`subtitle` says what all panels share. A chart of `ratios` has a rule at 1."""
+
+    form: Form
+    title: str
+    subtitle: str
+    value_label: str
+    panels: list[Panel]
+    place_label: str = ""
+    ratios: bool = False
+    footnote: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    charts: list[Chart]
+    left_out: str = ""

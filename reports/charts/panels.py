@@ -1,0 +1,94 @@
+"""Drawing one panel of lines, bars or dots."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import NullLocator
+
+from layerbench.reports import words
+from layerbench.reports.charts.axes import Scale, tick_label
+from layerbench.reports.charts.model import Mark, Panel
+from layerbench.reports.charts.styles import Style
+from layerbench.reports.contests import grouped
+
+INK, FAINT = "#222222", "#666666"
+REFUSAL_ROW_IN = 0.12
+
+
+def look(style: Style, joined: bool = True) -> dict[str, Any]:
+    """Keywords for a matplotlib line."""
+    return {
+        "color": style.colour,
+        "marker": style.marker,
+        "markersize": {"D": 3.8, "s": 4.2, "*": 7}.get(style.marker, 5),
+        "markeredgecolor": style.colour,
+        "markeredgewidth": 0.9,
+        "markerfacecolor": "white" if style.replayed else style.colour,
+        "linestyle": "none" if not joined else (0, (3, 1.5)) if style.replayed else "-",
+        "linewidth": 1.3,
+    }
+
+
+def bar_text(mark: Mark) -> str:
+    return words.number(mark.estimate.value) + f" ({mark.note})" * bool(mark.note)
+
+
+def apply_scale(ax: Axes, axis: Axis, scale: Scale) -> None:
+    name = "x" if axis is ax.xaxis else "y"
+    ax.set(**{f"{name}scale": "log" if scale.log else "linear"})
+    axis.set_minor_locator(NullLocator())
+    axis.set_ticks(scale.ticks, [tick_label(tick) for tick in scale.ticks])
+    ax.set(**{f"{name}lim": (scale.low, scale.high)})
+
+
+def _whiskers(marks: Sequence[Mark]) -> tuple[list[float], list[float]]:
+    return [mark.estimate.low for mark in marks], [mark.estimate.high for mark in marks]
+
+
+def draw_lines(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
+    for label, marks in grouped(panel.marks, lambda mark: mark.label).items():
+        values = pd.Series({mark.place: mark.estimate.value for mark in marks}).reindex(panel.places)
+        # Not seaborn's lineplot, which would join the points on either side of a case that did not run.
+        ax.plot(panel.places, values.to_numpy(), **look(styles[label]))
+    colours = [styles[mark.label].colour for mark in panel.marks]
+    ax.vlines([mark.place for mark in panel.marks], *_whiskers(panel.marks), colors=colours, linewidth=0.9)
+
+
+def draw_refusals(ax: Axes, panel: Panel, styles: Mapping[str, Style], labels: Sequence[str]) -> None:
+    """A strip with a row for each of `labels`, and its marker in grey at each place that it could not run."""
+    for row, label in enumerate(labels):
+        places = [place for refused, place in panel.refused if refused == label]
+        grey = look(Style(FAINT, styles[label].marker, styles[label].replayed), joined=False)
+        ax.plot(places, [row] * len(places), **grey)
+    ax.set(ylim=(len(labels) - 0.3, -0.7), yticks=[], xticks=[], facecolor="#f0f0f0")
+    sns.despine(ax=ax, left=True, bottom=True)
+
+
+def draw_bars(ax: Axes, panel: Panel, styles: Mapping[str, Style], reach: float) -> None:
+    """Whiskers are cut at `reach`, beyond which the room is for the bars' figures."""
+    table = pd.DataFrame([{"place": mark.place, "value": mark.estimate.value} for mark in panel.marks])
+    sns.barplot(table, x="value", y="place", orient="y", errorbar=None, width=0.7, linewidth=0, ax=ax)
+    lows, highs = _whiskers(panel.marks)
+    highs = [min(high, reach) for high in highs]
+    ax.hlines(table["place"], lows, highs, colors=INK, linewidth=0.9)
+    for bar, mark, high in zip(ax.patches, panel.marks, highs, strict=True):
+        bar.set_facecolor(styles[mark.label].colour)
+        ax.annotate(
+            bar_text(mark), (high, mark.place), (3, 0), textcoords="offset points", va="center_baseline", size=7
+        )
+    ax.set(xlabel="", ylabel="")
+
+
+def draw_dots(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
+    """`styles` holds the chart's series only: each has its own height within a row, so that none hides another."""
+    offsets = {label: 0.7 * ((index + 0.5) / len(styles) - 0.5) for index, label in enumerate(styles)}
+    for row in range(0, len(panel.names), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
+    for label, marks in grouped(panel.marks, lambda mark: mark.label).items():
+        heights = [mark.place + offsets[label] for mark in marks]
+        ax.hlines(heights, *_whiskers(marks), colors=styles[label].colour, linewidth=0.9)
+        ax.plot([mark.estimate.value for mark in marks], heights, **look(styles[label], joined=False))

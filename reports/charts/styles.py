@@ -1,0 +1,65 @@
+"""How each series looks: a colour for its implementation, and a marker and dashes for its variant."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from layerbench.reports.charts.plan import FUSIONS
+from layerbench.reports.contests import grouped
+from layerbench.reports.rows import Row
+
+# From Okabe and Ito's palette and Paul Tol's muted one, both made for colour-blind readers.
+COLOURS = {
+    "cudnn": "#009E73",
+    "cuda": "#332288",
+    "auto": "#000000",
+    "scan": "#0072B2",
+    "numpy": "#56B4E9",
+    "tensorflow": "#E69F00",
+    "jax": "#CC79A7",
+    "torch": "#D55E00",
+}
+SPARE_COLOURS = ("#882255", "#777777", "#999933", "#663300")
+MARKERS = "osD^vPX*<>ph"
+_FIRST_VARIANTS = ("standard", "persist_static", "persist_dynamic", "persist_small_h", "best", *FUSIONS)
+
+
+@dataclass(frozen=True)
+class Style:
+    """`replayed` marks a variant that runs from a CUDA graph: it has its eager twin's marker, hollow, and dashes."""
+
+    colour: str
+    marker: str
+    replayed: bool
+
+
+def colours(impls: Iterable[str]) -> dict[str, str]:
+    """In the order in which legends list them."""
+    present = set(impls)
+    known = {impl: colour for impl, colour in COLOURS.items() if impl in present}
+    return known | dict(zip(sorted(present - set(COLOURS)), itertools.cycle(SPARE_COLOURS)))
+
+
+def styles(rows: Iterable[Row]) -> dict[str, Style]:
+    """By label, in the order in which legends list them."""
+    by_impl = grouped((row for row in rows if row.record.status in ("ok", "unsupported")), lambda row: row.impl)
+    result = {}
+    taken = 0
+    for impl, colour in colours(by_impl).items():
+        variants = {row.label: _split(row.label.removeprefix(impl).strip()) for row in by_impl[impl]}
+        bases = sorted({base for base, _ in variants.values()}, key=_reading_order)
+        for label, (base, replayed) in sorted(variants.items(), key=lambda item: (bases.index(item[1][0]), item[1][1])):
+            # Markers run on from one implementation to the next, so that a print in grey still tells them apart.
+            result[label] = Style(colour, MARKERS[(taken + bases.index(base)) % len(MARKERS)], replayed)
+        taken += len(bases)
+    return result
+
+
+def _split(variant: str) -> tuple[str, bool]:
+    parts = variant.split("+")
+    return "+".join(part for part in parts if part != "graph"), "graph" in parts
+
+
+def _reading_order(variant: str) -> tuple[int, int, str]:
+    first = variant.split("+")[0]
+    return _FIRST_VARIANTS.index(first) if first in _FIRST_VARIANTS else len(_FIRST_VARIANTS), len(variant), variant

@@ -1,0 +1,50 @@
+"""What the names in a report mean."""
+
+from collections.abc import Iterable
+
+from layerbench.reports.rows import Row
+
+_IMPLEMENTATIONS = {
+    "cudnn": "NVIDIA's cuDNN library, called directly",
+    "cuda": "layerbench's own CUDA kernels",
+    "auto": "whichever candidate measured fastest for each layer",
+    "scan": "a loop over the time steps, on NumPy or CuPy",
+    "numpy": "the plain formulas in NumPy",
+    "tensorflow": "Keras layers under tf.function",
+    "jax": "jax.lax.scan under jit",
+    "torch": "PyTorch's own modules",
+}
+_VARIANTS = {
+    "standard": "cuDNN's general algorithm",
+    "persist_static": "cuDNN's precompiled persistent kernel, which keeps the recurrent weights on the chip",
+    "persist_dynamic": "cuDNN's persistent kernel, compiled for the shape at run time",
+    "persist_small_h": "cuDNN's persistent kernel for small hidden sizes",
+    "best": "the fastest of cuDNN's algorithms, found by an earlier search",
+    "stepwise": "cuDNN called one time step at a time",
+    "none": "scan with a matrix product for each gate and step",
+    "gates": "scan with one matrix product shared by the gates",
+    "sequence": "as gates, with one input product for all steps",
+    "full": "as sequence, with each step's pointwise work fused",
+    "graph": "replayed from a CUDA graph (hollow markers, dashed lines)",
+    "xla": "compiled by XLA",
+    "unroll": "the loop unrolled by the given number of steps",
+}
+_SETTINGS = {
+    "forward": "inference",
+    "forward_backward": "the forward pass, and the gradients of inputs and weights",
+    "train_step": "a loss, its gradients and an SGD update",
+    "tf32": "fp32 values, multiplied at reduced precision on tensor cores",
+    "bf16": "bfloat16",
+    "latency": "timing that waits for the device after every call",
+    "throughput": "timing that waits after a run of calls",
+}
+
+
+def glossary(rows: Iterable[Row]) -> dict[str, str]:
+    """The names that these rows use. A user's own implementation is explained by its class."""
+    cases = [row.case for row in rows if row.case.invalid is None]
+    impls = {case.impl.name: _IMPLEMENTATIONS.get(case.impl.name, case.target) for case in cases}
+    variants = {case.variant for case in cases if case.impl.name in _IMPLEMENTATIONS}
+    used = {part.rstrip("0123456789") for variant in variants for part in variant.split("+")}
+    used |= {name for case in cases for name in (case.mode, case.dtype, case.timing.kind)}
+    return dict(sorted(impls.items())) | {name: text for name, text in (_VARIANTS | _SETTINGS).items() if name in used}

@@ -1,0 +1,127 @@
+"""The page's small tables, as text ready to print."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from layerbench.reports import words
+from layerbench.reports.baselines import Speedups, geometric_mean
+from layerbench.reports.contests import Contest, grouped
+from layerbench.reports.rows import Row
+
+MAX_WINNERS = 200
+MAX_SIDE_BY_SIDE = 4
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first `text_columns` columns are words, and the rest figures."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    text_columns: int = 1
+
+
+def winners(contests: Sequence[Contest]) -> Grid:
+    measured = [contest for contest in contests if contest.ranked]
+    rows = []
+    for contest in measured[:MAX_WINNERS]:
+        verdict, case = contest.verdict, contest.case
+        lead = "tie" if verdict.tie else words.times(verdict.margin) if verdict.rival else ""
+        names = [verdict.fastest.label, verdict.rival.label if verdict.rival else ""]
+        time = words.duration(verdict.fastest.figures.median_ms)
+        rows.append([words.shape(case), case.dtype, case.mode, *names, time, lead])
+    note = f"The first {MAX_WINNERS} of {len(measured):,}." if len(measured) > MAX_WINNERS else ""
+    header = ["shape", "type", "mode", "lowest median", "nearest rival", "time", "lead"]
+    return Grid("The fastest in each comparison", header, rows, note, text_columns=5)
+
+
+def mean_speedups(contests: Sequence[Contest], speedups: Speedups) -> Iterator[Grid]:
+    """For the contests of one setting: a column for each type and mode."""
+    for baseline, own in grouped(contests, speedups.baselines.get).items():
+        by_type = grouped(own, lambda contest: contest.case.dtype)
+        columns: dict[str, list[Contest]] = {}
+        for dtype, of_type in by_type.items():
+            by_mode = grouped(of_type, lambda contest: contest.case.mode)
+            columns |= {f"{dtype} {mode}": group for mode, group in by_mode.items()}
+            columns |= {f"{dtype}, all modes": of_type} if len(by_mode) > 1 else {}
+        if baseline is None or all(len(group) < 2 for name, group in columns.items() if "," not in name):
+            continue
+        labels = sorted({row.label for contest in own for row in contest.ranked} - {baseline.label})
+        cells = [grouped((row for c in group for row in c.ranked), lambda row: row.label) for group in columns.values()]
+        sizes = [len(group) for group in columns.values()]
+        rows = [
+            [label, *(_mean(cell.get(label, []), size, speedups) for cell, size in zip(cells, sizes, strict=True))]
+            for label in labels
+        ]
+        note = (
+            f"{contests[0].setting}. Intervals are in brackets. "
+            "A mean over only some of the cases says so, and cannot be compared with the others."
+        )
+        header = ["implementation", *(f"{name} ({words.count(len(group), 'case')})" for name, group in columns.items())]
+        if rows:
+            yield Grid(f"Geometric mean of the speedup over {baseline}", header, rows, note)
+
+
+def _mean(rows: Sequence[Row], cases: int, speedups: Speedups) -> str:
+    if not rows:
+        return ""
+    mean = geometric_mean([speedups.of[row] for row in rows])
+    text = f"{words.times(mean.value)}\n({words.number(mean.low)}–{words.number(mean.high)})"
+    return text if len(rows) == cases else f"{text}\nonly {len(rows)} of {cases}"
+
+
+def compile_and_rate(contests: Sequence[Contest]) -> Iterator[Grid]:
+    """For the contests of one setting, if they are few enough to stand side by side."""
+    races = [contest for contest in contests if contest.ranked]
+    if len(races) > MAX_SIDE_BY_SIDE or not any(len(contest.ranked) > 1 for contest in races):
+        return
+    keys = dict.fromkeys(key for contest in races for key in contest.telling)
+    varying = [key for key in keys if len({contest.point.get(key) for contest in races}) > 1]
+    header = ["implementation"]
+    for contest in races:
+        name = words.describe({key: contest.point.get(key) for key in varying})
+        header += [f"{name}\n{figure}".strip() for figure in ("compile s", "samples/s")]
+    by_label = [{row.label: row for row in contest.rows} for contest in races]
+    labels = dict.fromkeys(row.label for contest in races for row in contest.ranked)
+    rows = [[label, *(cell for own in by_label for cell in _compile_and_rate(own.get(label)))] for label in labels]
+    shared = words.describe({key: races[0].point[key] for key in keys if key not in varying})
+    yield Grid("Compile seconds and samples per second", header, rows, f"{shared} · {races[0].setting}")
+
+
+def _compile_and_rate(row: Row | None) -> list[str]:
+    if row is None or row.summary is None:
+        return ["", row.record.status if row else ""]
+    rate = words.number(row.samples_per_s) if row.samples_per_s else ""
+    return [words.number(row.summary.compile_s) + "\nwarm cache" * row.summary.cache_warm, rate]
+
+
+def machines(rows: Sequence[Row]) -> Iterator[Grid]:
+    for machine, own in grouped(rows, lambda row: row.record.machine).items():
+        dates = sorted(row.record.measured_at for row in own if row.record.measured_at)
+        states = [process.gpu for row in own for process in row.record.processes if process.gpu]
+        clocks = sorted(state.sm_clock_mhz for state in states if state.sm_clock_mhz)
+        facts = {
+            "runs": words.listing((row.run for row in own), 20),
+            "measured": _span(dates),
+            "CPU": machine.cpu and f"{machine.cpu}, {words.count(machine.cores, 'core')}",
+            "memory": machine.memory_mb and f"{machine.memory_mb:,} MB",
+            "GPU": machine.gpu,
+            "GPU memory": machine.gpu_memory_mb and f"{machine.gpu_memory_mb:,} MB",
+            "GPU clock": clocks and f"{_span(clocks)} MHz",
+            "driver": machine.driver,
+            "system": machine.system,
+            "Python": machine.python,
+            "layerbench": machine.layerbench + f", commit {machine.commit}" * bool(machine.commit),
+        }
+        cells = [[name, str(value)] for name, value in facts.items() if value]
+        # Peers may run in other interpreters, with other versions of the same library.
+        used = sorted({(row.impl, name, str(version)) for row in own for name, version in row.record.libraries.items()})
+        for impl, libraries in grouped(used, lambda item: item[0]).items():
+            cells.append([f"libraries of {impl}", ", ".join(f"{name} {version}" for _, name, version in libraries)])
+        yield Grid(machine.gpu or machine.cpu or "Machine", [], cells, text_columns=2)
+
+
+def _span(ordered: Sequence[object]) -> str:
+    return " to ".join(dict.fromkeys(map(str, [*ordered[:1], *ordered[-1:]])))

@@ -1,0 +1,147 @@
+"""The report as one HTML page that needs no other file."""
+
+import base64
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from layerbench.reports import findings, grids, words
+from layerbench.reports.baselines import Baseline, Speedups
+from layerbench.reports.charts.model import Section
+from layerbench.reports.charts.plan import COMPILING, SPEEDUP
+from layerbench.reports.charts.styles import colours
+from layerbench.reports.contests import Contest, grouped
+from layerbench.reports.failures import find_causes
+from layerbench.reports.glossary import glossary
+from layerbench.reports.rows import Row
+
+MAX_SETTINGS = 12
+MAX_LOGS = 200
+MAX_LOG_CHARACTERS = 8000
+_FILTERS = ("run", "impl", "dtype", "mode", "device_name", "status")
+_FIGURES = (
+    *("median_ms", "ci_low_ms", "ci_high_ms", "speedup", "baseline", "p99_ms", "us_per_step", "samples_per_s"),
+    *("compile_s", "peak_memory_mb", "error"),
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    """`name` is the PNG's path from the page's folder."""
+
+    name: str
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`table` has the `rows` in order, and `images` the sections' charts in order."""
+
+    rows: Sequence[Row]
+    table: pd.DataFrame
+    contests: Sequence[Contest]
+    wanted: Baseline | None
+    speedups: Speedups
+    sections: Sequence[Section]
+    images: Sequence[Image]
+    skipped: Mapping[str, Sequence[str]]
+    csv_name: str
+
+
+def render(contents: Contents) -> bytes:
+    folder = files("layerbench.reports") / "templates"
+    template, style, script = (
+        (folder / name).read_text(encoding="utf-8") for name in ("report.html.j2", "report.css", "table.js")
+    )
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"count_of": words.count, "question": words.question, "base64": _base64}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    html = environment.from_string(template).render(
+        style=style, script=script, script_hash=_base64(hashlib.sha256(script.encode()).digest()), **_context(contents)
+    )
+    return html.encode(errors="backslashreplace")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _context(contents: Contents) -> dict[str, Any]:
+    rows, speedups = contents.rows, contents.speedups
+    by_setting = grouped(contents.contests, lambda contest: contest.setting)
+    measured = [(setting, own) for setting, own in by_setting.items() if any(contest.ranked for contest in own)]
+    told = measured[:MAX_SETTINGS]
+    caveats = list(findings.caveats(rows))
+    if len(measured) > len(told):
+        caveats.append(f"Findings are given for {len(told)} of {len(measured)} devices and runs; the table has all.")
+    if (wanted := contents.wanted) and any(
+        used.impl != wanted.impl or wanted.label not in (None, used.label) for used in speedups.baselines.values()
+    ):
+        caveats.append(f"Where {wanted.label or wanted.impl} did not run, speedups name another baseline.")
+    causes = find_causes(rows)
+    failed = [row for cause in causes if cause.failed for row in cause.rows]
+    # Each cause's first logs before any cause's later ones.
+    turns = {row: turn for cause in causes for turn, row in enumerate(cause.rows)}
+    logged = sorted((row for row in failed if row.record.log), key=turns.__getitem__)[:MAX_LOGS]
+    images = iter(contents.images)
+    return {
+        "runs": words.listing(contents.skipped),
+        "several_runs": len(contents.skipped) > 1,
+        "skipped": [line for lines in contents.skipped.values() for line in lines],
+        "statuses": Counter(row.record.status for row in rows).most_common(),
+        "total": len(rows),
+        "findings": [(setting, findings.findings(own, speedups), grids.winners(own)) for setting, own in told],
+        "caveats": caveats,
+        "letters": words.LETTERS_KEY if any(row.case.workload.name == "rnn" for row in rows) else "",
+        "sections": [(section, [(chart, next(images)) for chart in section.charts]) for section in contents.sections],
+        "grids": {
+            SPEEDUP: [grid for _, own in told for grid in grids.mean_speedups(own, speedups)],
+            COMPILING: [grid for _, own in told for grid in grids.compile_and_rate(own)],
+        },
+        "table": _table_data(contents),
+        "csv_name": contents.csv_name,
+        "causes": causes,
+        "failed": len(failed),
+        "logs": {row: row.record.log[-MAX_LOG_CHARACTERS:] for row in logged},
+        "glossary": glossary(rows),
+        "machines": list(grids.machines(rows)),
+    }
+
+
+def _table_data(contents: Contents) -> dict[str, Any]:
+    """What table.js needs. Columns that are not `shown` appear when a row is opened."""
+    speedups = contents.speedups
+    bases = {row: base for c, baseline in speedups.baselines.items() if (base := baseline.row(c)) for row in c.ranked}
+    table = contents.table.copy()
+    table["speedup"] = [speedups.of[row].value if row in speedups.of else None for row in contents.rows]
+    table["baseline"] = [bases[row].label if row in bases else None for row in contents.rows]
+    names = list(table.columns)
+    keys = names[: names.index("impl")]
+    varying = [name for name in [*keys, "dtype", "mode", "device_name", "timing_kind"] if table[name].nunique() > 1]
+    figures = [name for name in _FIGURES if table[name].notna().any()]
+    cells = [[_cell(value) for value in row] for row in table.astype(object).where(table.notna(), None).to_numpy()]
+    return {
+        "columns": names,
+        "exact": keys,
+        "shown": ["impl", "variant", *varying, "status", *figures],
+        "filters": [name for name in _FILTERS if name in names and table[name].nunique() > 1],
+        "colours": list(
+            colours(row.impl for row in contents.rows if row.record.status in ("ok", "unsupported")).items()
+        ),
+        "rows": cells,
+    }
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else str(value)
+    return value if value is None or isinstance(value, int | str) else str(value)
