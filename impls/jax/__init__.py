@@ -60,7 +60,8 @@ class _Program:
         return getattr(self, self.problem.mode)(weights, inputs, key), next_key
 
     def forward(self, weights: Named, inputs: Named, key: Array | None) -> Named:
-        network, x, states = self.problem.network, inputs["x"], {}
+        network, x = self.problem.network, inputs["x"]
+        states: Named = {}
         for index, (prefix, layer, _) in enumerate(network.walk()):
             own_key = None if key is None else jax.random.fold_in(key, index)
             own_inputs = {"x": x} | under(prefix, inputs)
@@ -106,7 +107,10 @@ class _Compiled(Prepared):
         return host_type(self._problem.dtype) if name == "learning_rate" else TYPES[self._problem.dtype]
 
     def _abstract(self, shapes: Mapping[str, Shape]) -> dict[str, jax.ShapeDtypeStruct]:
-        return {name: jax.ShapeDtypeStruct(shape, self._type(name)) for name, shape in shapes.items()}
+        return {
+            name: jax.ShapeDtypeStruct(shape, self._type(name))  # type: ignore[no-untyped-call]
+            for name, shape in shapes.items()
+        }
 
     def _put(self, arrays: Arrays) -> Named:
         # On a CPU JAX may adopt the array that it is given, and a donated one is overwritten: so give it a copy.
@@ -115,7 +119,8 @@ class _Compiled(Prepared):
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         # Arrays are immutable, so the old ones are freed first instead of being refilled.
         self._weights, self._inputs, self._results = {}, {}, {}
-        self._weights, self._inputs = jax.block_until_ready((self._put(weights), self._put(inputs)))
+        self._weights, self._inputs = self._put(weights), self._put(inputs)
+        jax.block_until_ready((self._weights, self._inputs))  # type: ignore[no-untyped-call]
 
     def step(self) -> None:
         self._results = {}  # Or two steps' results would be alive at once.
@@ -124,7 +129,7 @@ class _Compiled(Prepared):
             self._weights = {name: self._results[name] for name in self._weights}
 
     def wait(self) -> None:
-        jax.block_until_ready(self._results)
+        jax.block_until_ready(self._results)  # type: ignore[no-untyped-call]
 
     def results(self) -> Arrays:
         return {name: np.array(value, host_type(self._problem.dtype)) for name, value in self._results.items()}

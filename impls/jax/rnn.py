@@ -80,7 +80,8 @@ class _Loop:
             return new, (gates.astype(a.dtype), new)
 
         live = self._live(len(a))
-        final, (gates, states) = jax.lax.scan(step, initial, (a, live), reverse=self.reverse, unroll=self.unroll)
+        final, stacked = jax.lax.scan(step, initial, (a, live), reverse=self.reverse, unroll=self.unroll)
+        gates, states = stacked
         y = states[0] if live is None else jnp.where(live, states[0], 0)
         return (y, final), (weights, initial, gates, states)
 

@@ -85,7 +85,8 @@ class _Function(Prepared):
             return results
 
     def _forward(self, inputs: Named) -> Named:
-        network, x, states = self._problem.network, inputs["x"], {}
+        network, x = self._problem.network, inputs["x"]
+        states: Named = {}
         mask = None if network.lengths is None else tf.sequence_mask(network.lengths, network.input_shape[0])
         for prefix, layer in self._layers.items():
             outputs = layer(x, under(prefix, inputs), mask)

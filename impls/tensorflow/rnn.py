@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from layerbench.impls.base import Arrays, Problem
-from layerbench.impls.dtypes import HostArray
+from layerbench.impls.dtypes import ITEM_BYTES, HostArray
 from layerbench.impls.layers import RNN, Shape, under, weight_prefix
 
 Tensor = Any
@@ -46,7 +46,7 @@ class Weight:
         return not self._stacked and len(self._held) > 1
 
     def descend(self, gradient: Tensor, rate: Tensor) -> None:
-        """Take a step of SGD. A sum of two biases moves by both their steps, and a row for a missing bias stays zero."""
+        """One SGD step. A sum of two biases moves by both their steps, and a row for a missing bias stays zero."""
         if self._summed:
             rate = 2 * rate
         elif self._stacked and len(self._held) == 1:
@@ -85,6 +85,8 @@ class Recurrent:
         self.notes = [obstacle] if on_gpu and obstacle else []
         if cudnn and not problem.training:
             self.notes.append("Keras calls cuDNN in training mode even for inference.")
+        if not cudnn and problem.training and ITEM_BYTES[problem.dtype] == 2:
+            self.notes.append("Keras's loop sums weight gradients in 16 bits, so their error grows with the length.")
         self.weights: list[Weight] = []
         self._stack: list[Any] = []
         self._dropouts: dict[int, Any] = {}
@@ -131,7 +133,8 @@ class Recurrent:
 
     def __call__(self, x: Tensor, states: Mapping[str, Tensor], mask: Tensor | None) -> dict[str, Tensor]:
         """`x` and any initial states -> `y` and any final states. `mask` is (batch, time)."""
-        layer, finals = self._layer, []
+        layer = self._layer
+        finals: list[Tensor] = []
         names = layer.state_names if layer.states else ()
         # Keras lists states by direction, then by name.
         initials = [part for parts in zip(*(tf.unstack(states[n + "0"]) for n in names), strict=True) for part in parts]

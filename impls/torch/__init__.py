@@ -73,7 +73,6 @@ class _Modules(Prepared):
         self._rate = 0.0
         # A graph would freeze a Python number, so it reads the rate from the device.
         self._device_rate = torch.zeros((), dtype=dtype, device=device) if graph else None
-        self._work = getattr(self, "_" + problem.mode)
         self._results: Named = {}
         if problem.device == "gpu":
             # Flattening held the weights twice for a moment, which is no part of a step.
@@ -103,8 +102,14 @@ class _Modules(Prepared):
             raise Unsupported(f"PyTorch cannot capture this step ({cause}). Try impl.graph=false.") from error
         return graph
 
+    def _work(self) -> Named:
+        # A stored bound method would be a cycle, whose collection could destroy this graph during a later capture.
+        results: Named = getattr(self, "_" + self._problem.mode)()
+        return results
+
     def _outputs(self) -> Named:
-        x, states = self._inputs["x"], {}
+        x = self._inputs["x"]
+        states: Named = {}
         for prefix, layer in self._layers.items():
             outputs = layer(x, under(prefix, self._inputs), self._packing)
             x = outputs.pop("y")

@@ -57,7 +57,7 @@ def _cudnn_takes(dtype: torch.dtype) -> bool:
 
 
 class Recurrent:
-    """One `RNN`. `weights` has its parameters under their canonical names, each the transpose of the canonical array."""
+    """One `RNN`. `weights` has its parameters under their canonical names, with the kernels transposed."""
 
     def __init__(self, layer: RNN, input_shape: Shape, dtype: torch.dtype, device: torch.device, training: bool):
         self._layer = layer
@@ -68,6 +68,8 @@ class Recurrent:
             torch.backends.cudnn.CUDNN_TENSOR_DTYPES.add(dtype)
         elif device.type == "cuda":
             self.notes.append(f"PyTorch cannot use cuDNN for {dtype} here, and runs its own step-by-step loop.")
+        elif training and dtype.itemsize == 2:
+            self.notes.append("On a CPU PyTorch may sum weight gradients in 16 bits, so their error grows with length.")
         self._module = MODULES[layer.cell](  # type: ignore[operator]
             input_shape[2],
             layer.hidden_size,
