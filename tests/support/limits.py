@@ -1,0 +1,43 @@
+"""What each subject is expected to refuse. Any other refusal fails a test, so `Unsupported` cannot hide a fault."""
+
+from dataclasses import replace
+
+import pytest
+
+from layerbench.impls.base import Unsupported
+
+
+def _with_layers(problem, **changes):
+    layers = tuple(replace(layer, **changes) for layer in problem.network.layers)
+    return replace(problem, network=replace(problem.network, layers=layers))
+
+
+def nearest_supported(subject, problem):
+    """The problem without whatever the subject is known to lack."""
+    if subject.device == "cpu":
+        lacking = ("tf32", "fp16", "bf16") if subject.name in ("numpy", "scan") else ("tf32",)
+        if problem.dtype in lacking:
+            problem = replace(problem, dtype="fp32")
+    if subject.name in ("tensorflow", "torch"):
+        problem = _with_layers(problem, skip_input=False)
+    if subject.options.get("stepwise"):
+        problem = _with_layers(problem, bidirectional=False)
+        problem = replace(problem, network=replace(problem.network, lengths=None))
+    return problem
+
+
+def expected_unsupported(subject, problem):
+    return nearest_supported(subject, problem) != problem
+
+
+def attempt(subject, function, problem, *arguments):
+    """`subject.call(...)`, skipping the test if the subject may refuse the problem."""
+    if expected_unsupported(subject, problem):
+        pytest.skip(f"{subject} does not cover this problem")
+    try:
+        return subject.call(function, problem, *arguments)
+    except Unsupported as refusal:
+        # Whether cuDNN has a persistent kernel for a shape shows only by trying.
+        if subject.options.get("algo", "").startswith("persist"):
+            pytest.skip(str(refusal))
+        raise
