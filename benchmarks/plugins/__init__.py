@@ -1,0 +1,1 @@
+"""Loaded into asv's own process, where layerbench may not be importable. They rely on asv 0.6.6's internals."""

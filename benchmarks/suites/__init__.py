@@ -1,0 +1,1 @@
+"""What asv discovers. It runs against the layerbench of each commit that is measured. docs/asv.md describes it."""

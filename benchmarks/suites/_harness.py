@@ -1,0 +1,69 @@
+"""The suites' use of the harness: from the environment's choices to cases, and from records to plain readings."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from layerbench.harness.case import Case, Choice, override_text
+from layerbench.harness.errors import UsageError
+from layerbench.harness.expand import expand
+from layerbench.harness.records import FAILURES, Record
+from layerbench.harness.schedule import run
+from layerbench.harness.summary import process_medians
+
+DEFAULT_SWEEP = "quick"
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def parameter(case: Case) -> str:
+    """Spells out what `Case.identity` hashes and nothing else, so that it is as stable from commit to commit."""
+
+    def spell(choice: Choice) -> str:
+        return " ".join([choice.name, *(f"{k}={override_text(v)}" for k, v in sorted(choice.changes().items()))])
+
+    return f"{spell(case.impl)}; {spell(case.workload)}; {case.dtype} {case.mode} {case.device} {case.timing.kind}"
+
+
+def _cases(sweep: str) -> list[Case]:
+    # asv runs the suites in temporary folders.
+    folders = [str(ROOT / path) for path in os.environ.get("LAYERBENCH_ASV_CONFIG_DIR", "").split(os.pathsep) if path]
+    try:
+        overrides = shlex.split(os.environ.get("LAYERBENCH_ASV_OVERRIDES", ""))
+    except ValueError as error:
+        raise SystemExit(f"LAYERBENCH_ASV_OVERRIDES cannot be read ({error}). Quote it as a command line.") from None
+    if any(override.startswith("sweep=") for override in overrides):
+        raise SystemExit("LAYERBENCH_ASV_OVERRIDES cannot choose the sweep. Name it in LAYERBENCH_ASV_SWEEPS.")
+    try:
+        return expand([f"sweep={sweep}", *overrides], folders).cases
+    except UsageError as error:
+        raise SystemExit(str(error)) from None
+
+
+def discover() -> dict[str, dict[str, str]]:
+    """Sweep -> parameter value -> case identity."""
+    sweeps = os.environ.get("LAYERBENCH_ASV_SWEEPS", "").replace(",", " ").split() or [DEFAULT_SWEEP]
+    return {sweep: {parameter(case): case.identity for case in _cases(sweep)} for sweep in sweeps}
+
+
+def reading(record: Record) -> dict[str, Any]:
+    # Samples within a process hide the larger spread between processes, so they are used only where there is one.
+    times_ms = record.processes[0].samples_ms if len(record.processes) == 1 else process_medians(record)
+    peaks_mb = [process.peak_memory_mb for process in record.processes]
+    failure = f"{record.status}: {record.reason} Rerun it with: {record.case.command()}"
+    return {
+        "seconds": [time / 1000 for time in times_ms],
+        "bytes": [peak * 2**20 for peak in peaks_mb if peak is not None],
+        "failure": failure if record.status in FAILURES else None,
+        "record": record.to_json(),
+    }
+
+
+def measure(sweep: str, planned: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """Readings by parameter value, for those of the planned cases that this commit's sweep has."""
+    names = {identity: name for name, identity in planned.items()}
+    with tempfile.TemporaryDirectory(prefix="layerbench-") as folder:
+        records = run([case for case in _cases(sweep) if case.identity in names], Path(folder, "run"))
+    return {names[record.case.identity]: reading(record) for record in records}
