@@ -1,0 +1,189 @@
+"""What can run here, why the rest cannot, and the command that mends it. No framework is imported in this process."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from layerbench.harness import cuda_libraries
+from layerbench.harness.compose import Composer
+from layerbench.harness.machine import describe_machine
+from layerbench.harness.records import Machine
+from layerbench.harness.servers import Probe, Servers
+from layerbench.impls.base import Device
+from layerbench.impls.files import cache_folder
+
+State = Literal["ok", "absent", "problem"]
+"""`absent` is to be expected of this machine, and `problem` is not."""
+
+OLDEST_DRIVER = {12: 525, 13: 580}
+COLOURS: dict[State, str] = {"ok": "green", "absent": "yellow", "problem": "red"}
+MACHINE, LIBRARIES, IMPLEMENTATIONS = "Machine", "CUDA libraries", "Implementations"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`command`, run in the checkout, mends what is not `ok`. It is empty where no command can."""
+
+    section: str
+    subject: str
+    state: State
+    detail: str
+    command: str = ""
+
+
+def _install(extra: str) -> str:
+    return f'pip install ".[{extra}]"'
+
+
+def _fresh_environment(major: int) -> str:
+    return f"make install VENV=.venv-cuda{major} CUDA={major} && . .venv-cuda{major}/bin/activate"
+
+
+def _gpu(machine: Machine) -> Finding:
+    if machine.gpu:
+        memory = f", {machine.gpu_memory_mb / 1024:.0f} GiB" if machine.gpu_memory_mb else ""
+        return Finding(MACHINE, "GPU", "ok", machine.gpu + memory)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        detail = f"CUDA_VISIBLE_DEVICES={visible!r} names no GPU that a driver reports."
+        return Finding(MACHINE, "GPU", "absent", detail, "unset CUDA_VISIBLE_DEVICES")
+    detail = (
+        f"None was found. If there is one, install NVIDIA's driver, {OLDEST_DRIVER[12]} or later; nvidia-smi checks it."
+    )
+    return Finding(MACHINE, "GPU", "absent", detail)
+
+
+def _driver(version: str | None, major: int) -> Finding:
+    if not version:
+        return Finding(MACHINE, "driver", "absent", "No NVIDIA driver reports a GPU.")
+    release = version.partition(".")[0]
+    if not release.isdigit() or int(release) >= OLDEST_DRIVER[major]:
+        return Finding(MACHINE, "driver", "ok", version)
+    detail = f"{version} is too old for CUDA {major}. Upgrade it to {OLDEST_DRIVER[major]} or later"
+    if int(release) < OLDEST_DRIVER[12]:
+        return Finding(MACHINE, "driver", "problem", f"{detail}.")
+    return Finding(MACHINE, "driver", "problem", f"{detail}, or use CUDA 12.", _fresh_environment(12))
+
+
+def _cache() -> Finding:
+    folder = cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        detail = f"Cannot write to {folder}: {error.strerror}. Name another folder."
+        return Finding(MACHINE, "cache", "problem", detail, 'export LAYERBENCH_CACHE="$PWD/.cache"')
+    return Finding(MACHINE, "cache", "ok", str(folder))
+
+
+def _libraries(majors: Mapping[int, Sequence[str]], major: int, has_gpu: bool) -> Iterator[Finding]:
+    state: State = "problem" if has_gpu else "absent"
+    mend = _install(f"cuda{major}") if has_gpu else ""
+    if len(majors) > 1:
+        names = ", ".join(name for names in majors.values() for name in names)
+        detail = f"Both 12 and 13 are installed, and overwrite each other's files ({names})."
+        mend = _fresh_environment(major)
+        yield Finding(LIBRARIES, "CUDA", "problem", detail, mend)
+    elif majors:
+        yield Finding(LIBRARIES, "CUDA", "ok", str(major))
+    else:
+        yield Finding(LIBRARIES, "CUDA", state, "No CUDA extra is installed.", mend)
+    for name in cuda_libraries.LOADERS:
+        loaded = cuda_libraries.load(name)
+        if not loaded.error:
+            yield Finding(LIBRARIES, name, "ok", loaded.version)
+        elif name != "CUPTI":
+            yield Finding(LIBRARIES, name, state, loaded.error, mend)
+        elif major == 12 and has_gpu and sys.version_info >= (3, 13):
+            detail = "Kernels are not traced: for CUDA 12, cupti-python needs Python 3.12 or earlier."
+            yield Finding(LIBRARIES, name, state, detail, _fresh_environment(13))
+        else:
+            yield Finding(LIBRARIES, name, state, f"{loaded.error} Without it, kernels are not traced.", mend)
+
+
+def _frameworks() -> dict[tuple[str, Device], str]:
+    """The module that each implementation imports on each of its devices, from conf/impl."""
+    composer, frameworks = Composer(()), {}
+    for name in composer.options("impl"):
+        config = composer.compose([f"impl={name}"]).impl
+        # `race` and `custom` name no class of their own.
+        if "_target_" in config:
+            frameworks |= {(name, device): str(module) for device, module in sorted(config.frameworks.items())}
+    return frameworks
+
+
+def _mend(framework: str, device: Device, cause: str, major: int) -> str:
+    missing = "is not installed" in cause
+    if framework == "torch":
+        # pip takes a build for the CPU, or a broken one, as already satisfying the extra.
+        return ("" if missing else "pip uninstall -y torch && ") + _install("torch-cuda12" if major == 12 else "torch")
+    if "cannot be imported" in cause and framework != "cupy":
+        return f"pip uninstall -y {framework} && pip install ."
+    return _install(f"cuda{major}") if device == "gpu" else "pip install ."
+
+
+def _implementation(name: str, device: Device, framework: str, probe: Probe, major: int, has_gpu: bool) -> Finding:
+    subject = f"{name} on {device}"
+    if device == "gpu" and not has_gpu:
+        return Finding(IMPLEMENTATIONS, subject, "absent", "There is no GPU.")
+    if probe.reason and (framework, device, major) == ("tensorflow", "gpu", 13):
+        return Finding(
+            IMPLEMENTATIONS, subject, "absent", "TensorFlow has no build for CUDA 13.", _fresh_environment(12)
+        )
+    if probe.reason:
+        # The probe's own advice does not know which CUDA major is installed.
+        cause = probe.reason.partition(" Install ")[0]
+        optional = framework == "torch" and "is not installed" in cause
+        command = _mend(framework, device, cause, major)
+        return Finding(IMPLEMENTATIONS, subject, "absent" if optional else "problem", cause, command)
+    if name == "cudnn" and "cudnn" not in probe.libraries:
+        return Finding(IMPLEMENTATIONS, subject, "problem", "libcudnn does not load.", _install(f"cuda{major}"))
+    versions = sorted(probe.libraries.items(), key=lambda item: item[0] != framework)
+    return Finding(IMPLEMENTATIONS, subject, "ok", ", ".join(f"{library} {version}" for library, version in versions))
+
+
+def diagnose() -> list[Finding]:
+    machine, majors, frameworks = describe_machine(), cuda_libraries.installed_majors(), _frameworks()
+    has_gpu = machine.gpu is not None
+    # The major to advise: the one installed, else the default where there is a GPU, else that of PyPI's PyTorch.
+    major = min(majors, default=12 if has_gpu else 13)
+    findings = [
+        Finding(MACHINE, "layerbench", "ok", f"{machine.layerbench}, on Python {machine.python} and {machine.system}"),
+        Finding(MACHINE, "CPU", "ok", f"{machine.cpu}, {machine.cores} cores, {machine.memory_mb / 1024:.0f} GiB"),
+        _gpu(machine),
+        _driver(machine.driver, major),
+        _cache(),
+        *_libraries(majors, major, has_gpu),
+    ]
+    with Servers() as servers:
+        servers.start((framework, device) for (_, device), framework in frameworks.items())
+        for (name, device), framework in frameworks.items():
+            findings.append(_implementation(name, device, framework, servers.probe(framework, device), major, has_gpu))
+    return findings
+
+
+def print_diagnosis(findings: Sequence[Finding], console: Console) -> None:
+    width = max((len(finding.subject) for finding in findings), default=0)
+    for section, group in groupby(findings, lambda finding: finding.section):
+        table = Table(box=None, show_header=False)
+        table.add_column(min_width=width, no_wrap=True)
+        table.add_column(min_width=len("problem"), no_wrap=True)
+        table.add_column(overflow="fold")
+        for finding in group:
+            table.add_row(Text(finding.subject), Text(finding.state, COLOURS[finding.state]), Text(finding.detail))
+        console.print(Text(section, "bold"), table, "")
+    mends: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.command:
+            mends.setdefault(finding.command, []).append(finding.subject)
+    for command, subjects in mends.items():
+        console.print(Text(f"For {', '.join(subjects)}, run this in layerbench's checkout:"))
+        # Unwrapped, so that it can be copied.
+        console.print(Text(f"  {command}", "bold"), soft_wrap=True)
