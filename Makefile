@@ -64,7 +64,7 @@ $(BIN)/pip:
 # $(call install,what,extras). The cuDNN wheels of two majors would overwrite each other's files.
 define install
 $(if $(filter-out $(MAJOR),$(INSTALLED_CUDA)),$(error $(VENV) holds CUDA $(INSTALLED_CUDA), \
-	and cannot also hold CUDA $(MAJOR). Delete it, or use another: make VENV=.venv$(MAJOR) CUDA=$(CUDA)))
+	and cannot also hold CUDA $(MAJOR). Delete it, or use another: make VENV=.venv-cuda$(MAJOR) CUDA=$(CUDA)))
 "$(BIN)/python" -m pip install --constraint $(CONSTRAINTS) $(1)$(if $(2),"[$(2)]")
 endef
 
