@@ -13,6 +13,8 @@ from layerbench.impls.dtypes import DType
 from layerbench.impls.timer import Kind
 
 Values = Mapping[str, Any]
+META_KEYS = ("_target_", "frameworks")
+"""The keys of an implementation's config that are not arguments of its class."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Case:
-    """`target` is the implementation's class, and `framework` the module that its workers import.
+    """`target` is the implementation's class, and `framework` the module that its workers import: empty if it does not
+    run on this device.
 
     `variant` is the implementation's options in short, `invalid` says why a case from a sweep cannot be built, and
     `config_dirs` are the folders in which the user's own configs and modules are found.
@@ -76,6 +79,10 @@ class Case:
         """The implementation with its variant: `cudnn best+graph`."""
         return f"{self.impl.name} {self.variant}".strip()
 
+    @property
+    def built_in(self) -> bool:
+        return self.target.startswith("layerbench.impls.")
+
     def problem(self) -> Problem:
         network = build_network(self.workload.name, self.workload.values, self.seed)
         return Problem(network, self.dtype, self.mode, self.device, self.seed)
@@ -84,7 +91,9 @@ class Case:
         """The arguments of `layerbench run` that measure this case alone."""
         default = Timing()
         pins = {"workload": self.workload.name} | {f"workload.{k}": v for k, v in self.workload.changes().items()}
-        pins |= {"impl": self.impl.name} | {f"impl.{k}": v for k, v in self.impl.changes().items()}
+        # A user's class may have been given an option that its YAML file lacks.
+        group = "impl" if self.built_in or self.invalid else "++impl"
+        pins |= {"impl": self.impl.name} | {f"{group}.{k}": v for k, v in self.impl.changes().items()}
         pins |= {"dtype": self.dtype, "mode": self.mode, "device": self.device}
         pins |= {f"timing.{k}": v for k, v in asdict(self.timing).items() if v != getattr(default, k)}
         if self.seed:

@@ -1,12 +1,12 @@
 """What a worker must know of each framework: how to start it on a device, and how to read its memory."""
 
 import importlib
-import sys
-from importlib import metadata
+from contextlib import suppress
+from typing import Any
 
-from layerbench.impls.base import Device
+from layerbench.impls.base import Device, Unavailable
 
-DISTRIBUTIONS = {"cupy": "cupy", "jax": "jax", "tensorflow": "tensorflow", "torch": "torch"}
+INSTALL_CUDA = 'Install the GPU libraries with pip install ".[cuda12]" or ".[cuda13]" in the checkout'
 
 
 def worker_environment(framework: str, device: Device) -> dict[str, str]:
@@ -17,8 +17,79 @@ def worker_environment(framework: str, device: Device) -> dict[str, str]:
         "TF_CPP_MIN_LOG_LEVEL": "2",
         "KERAS_BACKEND": "tensorflow",
         # With one platform named, JAX fails where it would otherwise fall back to the CPU.
-        "JAX_PLATFORMS": "cuda" if device == "gpu" else "cpu",
+        "JAX_PLATFORMS": "cuda" if device == "gpu" and framework != "tensorflow" else "cpu",
         # CUDA then numbers GPUs as NVML does.
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }
     return environment | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
+
+
+def import_framework(framework: str) -> Any:
+    try:
+        return importlib.import_module(framework)
+    except Exception as error:
+        advice = {"cupy": INSTALL_CUDA, "torch": 'Install it with pip install ".[torch]" in the checkout'}
+        missing = isinstance(error, ModuleNotFoundError) and error.name == framework
+        cause = "is not installed" if missing else f"cannot be imported ({str(error).strip().partition(chr(10))[0]})"
+        raise Unavailable(f"{framework} {cause}. {advice.get(framework, 'Install it with pip')}.") from error
+
+
+def _open_gpu(framework: str, module: Any) -> None:
+    if framework == "cupy":
+        module.cuda.runtime.free(0)
+    elif framework == "torch":
+        module.cuda.init()
+        module.cuda.synchronize()
+    elif framework == "jax":
+        module.devices("gpu")
+    elif framework == "tensorflow" and not module.config.list_logical_devices("GPU"):
+        raise RuntimeError("it lists none")
+
+
+def start(framework: str, device: Device) -> None:
+    """Open the device, so that doing so is not counted as compiling."""
+    module = import_framework(framework)
+    if device == "gpu":
+        try:
+            _open_gpu(framework, module)
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise Unavailable(
+                f"{framework} cannot use the GPU ({cause}). {INSTALL_CUDA}, or pass device=cpu."
+            ) from error
+    elif framework == "jax":
+        module.devices()
+    elif framework == "tensorflow":
+        module.config.list_logical_devices()
+
+
+def library_versions(framework: str, device: Device) -> dict[str, str]:
+    module, numpy = import_framework(framework), import_framework("numpy")
+    versions = {"numpy": numpy.__version__, framework: str(getattr(module, "__version__", "unknown"))}
+    if framework == "tensorflow":
+        versions["keras"] = import_framework("keras").__version__
+    if device == "gpu" and framework == "torch":
+        cudnn = module.backends.cudnn.version()
+        versions |= {"cuda": module.version.cuda, "cudnn": f"{cudnn // 10000}.{cudnn // 100 % 100}.{cudnn % 100}"}
+    if device == "gpu" and framework == "cupy":
+        from layerbench.impls.cudnn.library import cudnn_version
+
+        runtime = module.cuda.runtime.runtimeGetVersion()
+        versions["cuda"] = f"{runtime // 1000}.{runtime // 10 % 100}"
+        with suppress(Unavailable):
+            versions["cudnn"] = cudnn_version()
+    return versions
+
+
+def peak_gpu_bytes(framework: str) -> int | None:
+    """The peak of live allocations, by the framework's own allocator."""
+    module = import_framework(framework)
+    if framework == "cupy":
+        return int(module.get_default_memory_pool().total_bytes())
+    if framework == "torch":
+        return int(module.cuda.max_memory_allocated())
+    if framework == "jax":
+        return int(module.devices()[0].memory_stats()["peak_bytes_in_use"])
+    if framework == "tensorflow":
+        return int(module.config.experimental.get_memory_info("GPU:0")["peak"])
+    return None

@@ -20,6 +20,10 @@ class Unsupported(Exception):
     """Raised when trying shows that an implementation cannot run a problem. The message is the reason."""
 
 
+class Unavailable(Exception):
+    """Raised when a library or device is missing here. The message says how to get it."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """The work that rivals are all given. `seed` draws the data and seeds dropout.

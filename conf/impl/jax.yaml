@@ -1,0 +1,7 @@
+# jit and lax.scan. Option: unroll.
+defaults:
+  - /layerbench_schema/jax@_here_
+  - _self_
+
+_target_: layerbench.impls.jax.Jax
+frameworks: {gpu: jax, cpu: jax}

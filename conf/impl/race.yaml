@@ -1,0 +1,11 @@
+# The main variants of every implementation, measured when neither the command line nor the sweep names any.
+entrants:
+  - {impl: cudnn, algo: best, graph: true}
+  - {impl: cudnn, algo: standard}
+  - {impl: scan, graph: true, only: gpu}
+  - {impl: scan, only: cpu}
+  - {impl: tensorflow, xla: [false, true]}
+  - jax
+  - torch
+  - {impl: torch, graph: true, only: gpu}
+  - numpy

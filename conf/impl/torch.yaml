@@ -1,0 +1,7 @@
+# nn.LSTM, nn.GRU and nn.RNN. Option: graph.
+defaults:
+  - /layerbench_schema/torch@_here_
+  - _self_
+
+_target_: layerbench.impls.torch.Torch
+frameworks: {gpu: torch, cpu: torch}

@@ -1,0 +1,32 @@
+defaults:
+  - layerbench_schema/run@_here_
+  - workload: rnn
+  - impl: race
+  - sweep: null
+  - _self_
+
+hydra:
+  help:
+    app_name: layerbench run
+    template: |
+      usage: layerbench run [-m] [--dry-run] [--config-dir DIR] [--cfg job] [KEY=VALUE ...]
+
+      Verify and time each case, and write its record, results.csv and report.html to one folder.
+
+        layerbench run                                               the quick sweep
+        layerbench run workload.cell=gru workload.hidden_size=256    race every implementation on one shape
+        layerbench run -m impl=scan workload.seq_length=32,64,128    a sweep of your own
+        layerbench run sweep=persistent dtype=fp16                   a named sweep, with one axis pinned
+
+        -m, --multirun      sweep over comma-separated values, range(...) and glob(...)
+        --dry-run           count the cases and measure nothing
+        --config-dir DIR    also look for sweep/, impl/ and Python modules in DIR
+        --cfg job           print the config; --resolve, --package and --info are Hydra's too
+
+      == Groups (GROUP=OPTION) ==
+      workload: rnn
+      impl: $IMPLS
+      sweep: $SWEEPS
+
+      == Keys (KEY=VALUE) ==
+      $CONFIG

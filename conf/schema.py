@@ -1,0 +1,126 @@
+"""Typed schemas for the config groups. Never change a default: a case's identity leaves defaults out."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast, get_args
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING
+
+from layerbench.impls.base import Mode
+from layerbench.impls.dtypes import DType
+from layerbench.impls.layers import Bias, Cell
+from layerbench.impls.timer import Kind
+
+MAX_SIZE = 1 << 24
+T = TypeVar("T")
+
+
+def one_of(default: str, *choices: str) -> str:
+    return field(default=default, metadata={"choices": choices})
+
+
+def within(default: T, low: float, high: float) -> T:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+@dataclass
+class RnnSchema:
+    cell: str = one_of("lstm", *get_args(Cell))
+    seq_length: int = within(64, 1, MAX_SIZE)
+    batch_size: int = within(16, 1, MAX_SIZE)
+    hidden_size: int = within(128, 1, MAX_SIZE)
+    input_size: int = within(cast(int, "${.hidden_size}"), 1, MAX_SIZE)
+    num_layers: int = within(1, 1, 1024)
+    bidirectional: bool = False
+    bias: str = one_of("double", *get_args(Bias))
+    skip_input: bool = False
+    dropout: float = within(0.0, 0, 0.99)
+    lengths: Any = "full"
+    states: bool = False
+
+
+@dataclass
+class ImplSchema:
+    """`frameworks` maps each device that the implementation runs on to the module that its workers import."""
+
+    _target_: str = MISSING
+    frameworks: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class CudnnSchema(ImplSchema):
+    algo: str = one_of("standard", "standard", "persist_static", "persist_dynamic", "persist_small_h", "best")
+    stepwise: bool = False
+    graph: bool = False
+
+
+@dataclass
+class ScanSchema(ImplSchema):
+    fusion: str = one_of("full", "none", "gates", "sequence", "full")
+    graph: bool = False
+
+
+@dataclass
+class TensorFlowSchema(ImplSchema):
+    xla: bool = False
+
+
+@dataclass
+class JaxSchema(ImplSchema):
+    unroll: int = within(1, 1, 1024)
+
+
+@dataclass
+class TorchSchema(ImplSchema):
+    graph: bool = False
+
+
+@dataclass
+class SweepSchema:
+    """Every row is crossed with the axes and with the implementations. docs/sweeps.md has examples."""
+
+    description: str = ""
+    axes: dict[str, Any] = field(default_factory=dict)
+    rows: list[Any] = field(default_factory=list)
+    impls: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class TimingSchema:
+    kind: str = one_of("latency", *get_args(Kind))
+    processes: int = within(3, 1, 100)
+    timeout_s: float = within(300.0, 0.001, 86400)
+    budget_s: float = within(0.5, 0.001, 3600)
+    steps: int | None = within(None, 1, 1_000_000)
+
+
+@dataclass
+class RunSchema:
+    workload: Any = MISSING
+    impl: Any = MISSING
+    sweep: SweepSchema = field(default_factory=SweepSchema)
+    dtype: str = one_of("fp32", *get_args(DType))
+    mode: str = one_of("forward", *get_args(Mode))
+    device: str = one_of("auto", "auto", "cpu", "gpu")
+    seed: int = within(0, 0, 2**31 - 1)
+    timing: TimingSchema = field(default_factory=TimingSchema)
+    out: str | None = None
+    resume: bool = False
+    shard: int = within(0, 0, 9999)
+    shards: int = within(1, 1, 10000)
+    in_process: bool = False
+
+
+def register() -> None:
+    schemas = {
+        "run": RunSchema,
+        "rnn": RnnSchema,
+        "cudnn": CudnnSchema,
+        "scan": ScanSchema,
+        "tensorflow": TensorFlowSchema,
+        "jax": JaxSchema,
+        "torch": TorchSchema,
+        "numpy": ImplSchema,
+    }
+    for name, schema in schemas.items():
+        ConfigStore.instance().store(group="layerbench_schema", name=name, node=schema)

@@ -1,0 +1,62 @@
+"""The machine that a run is measured on."""
+
+import os
+import platform
+import subprocess
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from layerbench.harness import nvml
+from layerbench.harness.records import Machine
+from layerbench.impls.base import Device
+
+
+def _cpu_name() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def _commit() -> str | None:
+    root = Path(__file__).resolve().parents[1]
+    if not (root / ".git").exists():
+        return None
+    try:
+        git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return git.stdout.strip()
+
+
+def _version() -> str:
+    try:
+        return metadata.version("layerbench")
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+@cache
+def describe_machine() -> Machine:
+    gpu_bytes = nvml.total_bytes()
+    return Machine(
+        cpu=_cpu_name(),
+        cores=len(os.sched_getaffinity(0)),
+        memory_mb=psutil.virtual_memory().total >> 20,
+        system=f"{platform.system()} {platform.release()}",
+        python=platform.python_version(),
+        layerbench=_version(),
+        commit=_commit(),
+        gpu=nvml.gpu_name(),
+        gpu_memory_mb=gpu_bytes and gpu_bytes >> 20,
+        driver=nvml.driver_version(),
+    )
+
+
+def default_device() -> Device:
+    """What `device=auto` means. CuPy comes with either CUDA extra, so without it no GPU library is installed."""
+    return "gpu" if nvml.gpu_name() and find_spec("cupy") else "cpu"

@@ -1,0 +1,151 @@
+"""What one process does with one case: verify, time, verify again, and trace."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layerbench.harness import frameworks, nvml
+from layerbench.harness.case import Case
+from layerbench.harness.records import Process, Trace
+from layerbench.harness.tasks import Outcome, load_example
+from layerbench.harness.trace import trace_step
+from layerbench.impls.base import Implementation, Prepared, Problem, Unsupported
+from layerbench.impls.check import compare, verify
+from layerbench.impls.examples import for_timing
+from layerbench.impls.timer import Sampling, sample
+
+MB = 1 << 20
+SEARCH_BUDGET_S = 0.1
+DROPOUT_NOTE = "Verified with dropout off, and timed with it on."
+
+
+def _resident_bytes(field: str) -> int:
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) * 1024
+
+
+class MemoryGauge:
+    """Made before the device is opened, and read before any result is copied out."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._start = nvml.used_bytes() if case.device == "gpu" else _resident_bytes("VmRSS")
+
+    def read_mb(self, prepared: Prepared) -> tuple[float | None, float | None]:
+        """The peak of live allocations, and the whole process's memory."""
+        if self._case.device == "gpu":
+            peak = prepared.peak_bytes() or frameworks.peak_gpu_bytes(self._case.framework)
+            whole = nvml.process_bytes(self._start)
+        else:
+            whole = _resident_bytes("VmHWM")
+            peak = whole - (self._start or 0)
+        return None if peak is None else peak / MB, None if whole is None else whole / MB
+
+
+def _without_dropout(problem: Problem) -> Problem:
+    return replace(problem, network=problem.network.without_dropout())
+
+
+def search(
+    build: Callable[[Mapping[str, Any]], Implementation],
+    candidates: Sequence[Mapping[str, Any]],
+    case: Case,
+    data: Path,
+) -> Outcome:
+    """Choose the fastest candidate that verifies."""
+    started, problem, example = time.perf_counter(), _without_dropout(case.problem()), load_example(data, 0)
+    times: list[tuple[float, int]] = []
+    refusals, wrong = [], []
+    for index, options in enumerate(candidates):
+        name, implementation = "+".join(map(str, options.values())), build(options)
+        try:
+            if reason := implementation.unsupported(problem):
+                raise Unsupported(reason)
+            prepared = implementation.prepare(problem)
+            if failure := verify(prepared, problem, example).failure:
+                wrong.append(f"The search left out {name}, which was wrong: {failure}.")
+            else:
+                if problem != case.problem():
+                    prepared = implementation.prepare(case.problem())
+                prepared.load(example.weights, for_timing(example.inputs))
+                times.append((statistics.median(sample(prepared, Sampling(case.timing.kind, SEARCH_BUDGET_S))), index))
+            del prepared
+        except Unsupported as error:
+            refusals.append(str(error))
+        gc.collect()
+    if not times:
+        return Outcome("wrong", wrong[0]) if wrong else Outcome("unsupported", refusals[0])
+    return Outcome(choice=dict(candidates[min(times)[1]]), search_s=time.perf_counter() - started, notes=wrong)
+
+
+def _judge_trace(prepared: Prepared, trace: Trace, median_ms: float) -> Outcome | None:
+    """A failure, if what ran on the GPU is at odds with the row's label or its time."""
+    if not trace.kernels:
+        return Outcome("wrong", "A step launched no GPU kernel. Do the work in step(), or measure it with device=cpu.")
+    # Tracing stretches short kernels, so only a wide gap counts.
+    if trace.busy_ms > 3 * median_ms + 0.1:
+        gap = f"A step keeps the GPU busy for {trace.busy_ms:.3g} ms but was timed at {median_ms:.3g} ms."
+        return Outcome("wrong", f"{gap} Make wait() wait for all of its work.")
+    reason = prepared.fallback(trace.kernels)
+    return Outcome("unsupported", reason) if reason else None
+
+
+def measure(implementation: Implementation, case: Case, data: Path, gauge: MemoryGauge, traced: bool) -> Outcome:
+    problem, first = case.problem(), load_example(data, 0)
+    started = time.perf_counter()
+    timed = implementation.prepare(problem)
+    compile_s = time.perf_counter() - started
+    timed.load(first.weights, first.inputs)
+    started = time.perf_counter()
+    timed.step()
+    timed.wait()
+    compile_s += time.perf_counter() - started
+    if problem.mode != "train_step":
+        timed.step()
+        timed.wait()
+    peak_mb, process_mb = gauge.read_mb(timed)
+
+    notes = list(timed.notes())
+    if problem.training and problem.network.has_dropout:
+        checked = implementation.prepare(_without_dropout(problem))
+        before = verify(checked, problem, first)
+        notes.append(DROPOUT_NOTE)
+    else:
+        checked, before = timed, compare(timed.results(), first, problem.dtype)
+    if before.failure:
+        return Outcome("wrong", f"{before.failure}.")
+
+    if problem.mode == "train_step":
+        timed.load(first.weights, for_timing(first.inputs))
+    del first
+    # A full collection would visit every object that the framework made on import.
+    gc.freeze()
+    samples = sample(timed, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps))
+    state = nvml.gpu_state() if case.device == "gpu" else None
+    reloaded = checked is not timed or problem.mode == "train_step"
+    if reloaded and not all(np.isfinite(values).all() for values in timed.results().values()):
+        return Outcome("wrong", "The timed steps ended in NaN or infinity.")
+
+    second = load_example(data, 1)
+    after = verify(checked, problem, second)
+    if after.failure:
+        return Outcome("wrong", f"After timing, on other data, {after.failure}.")
+
+    samples_ms = [round(1e3 * seconds, 6) for seconds in samples]
+    trace = None
+    if traced and case.device == "gpu":
+        try:
+            trace = trace_step(timed)
+        except Exception as error:
+            notes.append(f"The kernels were not traced ({type(error).__name__}: {error}).")
+        if trace and (failure := _judge_trace(timed, trace, statistics.median(samples_ms))):
+            return replace(failure, trace=trace)
+    worst = max(before.error, after.error)
+    process = Process(samples_ms, worst, compile_s, timed.cache_was_warm(), peak_mb, process_mb, state)
+    return Outcome(process=process, trace=trace, notes=notes)

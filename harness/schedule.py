@@ -1,0 +1,173 @@
+"""Schedules cases: rivals share one reference and take turns, one process at a time."""
+
+import math
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from layerbench.harness.case import Case
+from layerbench.harness.errors import UsageError
+from layerbench.harness.machine import describe_machine
+from layerbench.harness.memory import cannot_fit
+from layerbench.harness.records import Record, read_records, save_record
+from layerbench.harness.servers import InProcess, Key, Servers
+from layerbench.harness.tasks import Outcome, Task
+
+Progress = Callable[[float, float, str], None]
+"""Called with the processes done, their total, and what is measured next."""
+
+GPU_REFERENCE_FLOP = 3e9
+"""Below this, the CPU has the reference before CUDA would have started."""
+MIN_UNTIMED_TIMEOUT_S = 600.0
+
+
+def _is_finished(record: Record) -> bool:
+    """What was unavailable may have been installed since, and an interrupted case lacks some processes."""
+    if record.status == "ok":
+        return len(record.processes) >= record.case.timing.processes
+    return record.status != "unavailable"
+
+
+def _reference_key(rivals: Sequence[Case]) -> Key:
+    network = rivals[0].problem().network
+    flop = 2 * math.prod(network.input_shape[:-1]) * sum(map(math.prod, network.weight_shapes().values()))
+    flop *= 1 if rivals[0].mode == "forward" else 3
+    on_gpu = flop > GPU_REFERENCE_FLOP and any(case.device == "gpu" for case in rivals)
+    return ("cupy", "gpu") if on_gpu else ("numpy", "cpu")
+
+
+class _Scheduler:
+    def __init__(self, servers: Servers, folder: Path, total: int, progress: Progress) -> None:
+        self._servers, self._folder, self._progress = servers, folder, progress
+        self._done, self._total = 0, total
+        self.records: dict[str, Record] = {}
+
+    def _record(self, case: Case, outcome: Outcome, so_far: Record | None = None) -> Record:
+        """The case's record with one more outcome in it."""
+        libraries = self._servers.probe(case.framework, case.device).libraries if case.framework else {}
+        record = so_far or Record(case, "ok", libraries=libraries, machine=describe_machine())
+        return replace(
+            record,
+            status=outcome.status,
+            reason=outcome.reason,
+            processes=[*record.processes, *filter(None, [outcome.process])] if outcome.status == "ok" else [],
+            trace=outcome.trace or record.trace,
+            choice=outcome.choice or record.choice,
+            search_s=outcome.search_s or record.search_s,
+            notes=list(dict.fromkeys(record.notes + outcome.notes)),
+            log=outcome.log,
+            measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+
+    def _save(self, record: Record) -> None:
+        save_record(self._folder, record)
+        self.records[record.case.identity] = record
+
+    def _untimed(self, task: Task, case: Case) -> Outcome:
+        return self._servers.execute(task, max(case.timing.timeout_s, MIN_UNTIMED_TIMEOUT_S))
+
+    def _screen(self, case: Case) -> Outcome:
+        """Whatever rules a case out before its reference is worked out."""
+        if case.invalid:
+            return Outcome("invalid", case.invalid)
+        if not case.framework:
+            other = "gpu" if case.device == "cpu" else "cpu"
+            return Outcome("unsupported", f"{case.impl.name} runs only on a {other.upper()}. Try device={other}.")
+        if reason := self._servers.probe(case.framework, case.device).reason:
+            return Outcome("unavailable", reason)
+        outcome = self._untimed(Task("screen", case.framework, case.device, case), case)
+        if outcome.status == "ok" and (reason := cannot_fit(case.problem(), case.device)):
+            return Outcome("out_of_memory", reason)
+        return outcome
+
+    def _drop(self, case: Case, outcome: Outcome) -> None:
+        self._total -= case.timing.processes
+        self._save(self._record(case, outcome))
+
+    def screen(self, cases: Sequence[Case]) -> list[Case]:
+        """The cases that are worth a reference."""
+        passed = []
+        for case in cases:
+            outcome = self._screen(case)
+            if outcome.status == "ok":
+                passed.append(case)
+            else:
+                self._drop(case, outcome)
+        return passed
+
+    def _reference(self, rivals: Sequence[Case], data: str) -> Outcome:
+        key = _reference_key(rivals)
+        if self._servers.probe(*key).reason:
+            key = ("numpy", "cpu")
+        outcome = self._untimed(Task("reference", *key, rivals[0], data), rivals[0])
+        return replace(outcome, reason=f"The reference failed. {outcome.reason}")
+
+    def _measure_once(self, case: Case, data: str, so_far: Record | None) -> Record:
+        task = Task("measure", case.framework, case.device, case, data, so_far and so_far.choice, trace=not so_far)
+        outcome = self._servers.execute(task, case.timing.timeout_s)
+        if outcome.status == "ok" and outcome.process is None:
+            so_far = self._record(case, outcome)
+            outcome = self._servers.execute(replace(task, choice=outcome.choice), case.timing.timeout_s)
+        return self._record(case, outcome, so_far)
+
+    def contest(self, rivals: Sequence[Case]) -> None:
+        with tempfile.TemporaryDirectory(prefix="layerbench-") as data:
+            self._progress(self._done, self._total, "reference")
+            outcome = self._reference(rivals, data)
+            if outcome.status != "ok":
+                for case in rivals:
+                    self._drop(case, outcome)
+                return
+            self._take_turns(list(rivals), data)
+
+    def _take_turns(self, rivals: list[Case], data: str) -> None:
+        unfinished: dict[str, Record] = {}
+        try:
+            while rivals:
+                for case in rivals:
+                    self._progress(self._done, self._total, case.label)
+                    so_far = unfinished.get(case.identity)
+                    record = unfinished[case.identity] = self._measure_once(case, data, so_far)
+                    self._done += 1
+                    if record.status != "ok":
+                        self._total -= case.timing.processes - 1 - len(so_far.processes if so_far else ())
+                    if record.status != "ok" or _is_finished(record):
+                        self._save(record)
+                        del unfinished[case.identity]
+                # Each round starts with another rival, so that none always follows the same one.
+                rivals = [case for case in rivals[1:] + rivals[:1] if case.identity in unfinished]
+        except KeyboardInterrupt:
+            for record in unfinished.values():
+                self._save(record)
+            raise
+
+
+def run(
+    cases: Sequence[Case],
+    folder: Path,
+    resume: bool = False,
+    in_process: bool = False,
+    progress: Progress = lambda done, total, label: None,
+) -> list[Record]:
+    """Measure the cases, writing each record to `folder` as its case ends. With `resume`, finished ones are kept."""
+    kept = {r.case.identity: r for r in read_records(folder).records if _is_finished(r)} if resume else {}
+    pending = [case for case in cases if case.identity not in kept]
+    keys = [(case.framework, case.device) for case in pending if case.framework]
+    if in_process and len(set(keys)) > 1:
+        raise UsageError("in_process=true runs one framework on one device. Name one with impl=NAME.")
+    contests: dict[str, list[Case]] = defaultdict(list)
+    for case in pending:
+        contests[case.contest].append(case)
+    with InProcess() if in_process else Servers() as servers:
+        total = sum(case.timing.processes for case in pending)
+        progress(0, total, "starting")
+        servers.start([*keys, *([("numpy", "cpu")] if keys else [])])
+        scheduler = _Scheduler(servers, folder, total, progress)
+        for rivals in contests.values():
+            if passed := scheduler.screen(rivals):
+                scheduler.contest(passed)
+    records = kept | scheduler.records
+    return [records[case.identity] for case in cases]

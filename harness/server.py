@@ -1,0 +1,100 @@
+"""A fork server: it imports one framework, never touches the GPU, and forks a fresh worker for each task.
+
+It reads a JSON request a line, and answers each with the worker's process id and then its exit code.
+"""
+
+import ctypes
+import gc
+import importlib
+import json
+import os
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+from layerbench.harness import frameworks
+from layerbench.harness.tasks import Task
+from layerbench.harness.worker import perform
+from layerbench.impls.base import Unavailable
+
+PR_SET_PDEATHSIG = 1
+
+
+def _die_with_parent(how: signal.Signals) -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(how))
+
+
+def _work(task: Task, log: str, outcome: str) -> NoReturn:
+    code = 1
+    try:
+        os.setpgid(0, 0)
+        _die_with_parent(signal.SIGKILL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        Path(outcome).write_text(json.dumps(asdict(perform(task))))
+        code = 0
+    finally:
+        # A framework's exit handlers are slow, and some hang in a forked process.
+        os._exit(code)
+
+
+def serve(framework: str, device: str) -> None:
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    worker = 0
+
+    def reply(message: dict[str, Any]) -> None:
+        replies.write(json.dumps(message) + "\n")
+
+    def kill_worker() -> None:
+        # The whole group, with whatever the worker started.
+        with suppress(ProcessLookupError, PermissionError):
+            if worker:
+                os.killpg(worker, signal.SIGKILL)
+
+    def stop(*_: object) -> None:
+        kill_worker()
+        with suppress(ChildProcessError):
+            os.wait()
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, stop)
+    _die_with_parent(signal.SIGTERM)
+    warnings.filterwarnings("ignore", ".*fork.*")
+    with suppress(Unavailable):
+        frameworks.import_framework(framework)
+    if device == "gpu":
+        with suppress(ImportError):
+            importlib.import_module("pynvml")
+    for line in sys.stdin:
+        request = json.loads(line)
+        task = Task.from_json(request["task"])
+        # A user's module may touch the GPU as it is imported, so only ours are imported ahead.
+        if task.case and task.case.built_in and task.kind == "screen":
+            with suppress(Exception):
+                importlib.import_module(task.case.target.rpartition(".")[0])
+        gc.freeze()
+        if (worker := os.fork()) == 0:
+            replies.close()
+            _work(task, request["log"], request["outcome"])
+        with suppress(OSError):
+            os.setpgid(worker, worker)
+        reply({"pid": worker})
+        code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        kill_worker()
+        worker = 0
+        reply({"exit": code})
+    stop()
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

@@ -1,0 +1,195 @@
+"""Where tasks run: each in a worker forked by a server, or, for debugging, in the calling process."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+from unittest.mock import patch
+
+import psutil
+
+from layerbench.harness import nvml
+from layerbench.harness.frameworks import worker_environment
+from layerbench.harness.memory import spare_bytes
+from layerbench.harness.tasks import Outcome, Task
+from layerbench.harness.worker import perform
+from layerbench.impls.base import Device
+
+Key = tuple[str, Device]
+START_TIMEOUT_S = 300.0
+POLL_S = 0.1
+LOG_BYTES = 16 << 10
+NO_GPU = "No NVIDIA GPU was found. Run layerbench doctor if this machine has one."
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Why a framework cannot run on a device, if it cannot."""
+
+    reason: str | None
+    libraries: dict[str, str] = field(default_factory=dict)
+
+
+def _tail(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - LOG_BYTES))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+def _resident_bytes(pid: int) -> int:
+    with suppress(psutil.Error):
+        memory = psutil.Process(pid).memory_info()
+        return int(memory.rss - memory.shared)
+    return 0
+
+
+class _Server:
+    def __init__(self, key: Key, folder: Path) -> None:
+        self._log, self._outcome = folder / "worker.log", folder / "outcome.json"
+        self._own_log, self._unread, self._worker = folder / "server.log", b"", 0
+        environment = os.environ | worker_environment(*key) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        with self._own_log.open("wb") as log:
+            # In a session of its own, so that Ctrl-C reaches only the scheduler, which then stops it.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", "layerbench.harness.server", *key],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                env=environment,
+                start_new_session=True,
+            )
+
+    def _receive(self, wait_s: float) -> dict[str, Any] | None:
+        assert self.process.stdout
+        if b"\n" not in self._unread:
+            if not select.select([self.process.stdout], [], [], wait_s)[0]:
+                return None
+            if not (chunk := self.process.stdout.read(4096)):
+                raise BrokenPipeError
+            self._unread += chunk
+        line, _, self._unread = self._unread.partition(b"\n")
+        return dict(json.loads(line))
+
+    def send(self, task: Task) -> None:
+        assert self.process.stdin
+        self._outcome.unlink(missing_ok=True)
+        request = {"task": asdict(task), "log": str(self._log), "outcome": str(self._outcome)}
+        unsent = memoryview(json.dumps(request).encode() + b"\n")
+        with suppress(BrokenPipeError):
+            while unsent:
+                unsent = unsent[self.process.stdin.write(unsent) :]
+
+    def collect(self, timeout_s: float) -> Outcome:
+        """Wait for the task that was sent, and stop a worker that outlasts its time or would make the host swap."""
+        try:
+            if (started := self._receive(START_TIMEOUT_S)) is None:
+                raise BrokenPipeError
+            self._worker, stopped = started["pid"], None
+            deadline, spare = time.monotonic() + timeout_s, spare_bytes() + _resident_bytes(self.process.pid)
+            while (ended := self._receive(POLL_S)) is None:
+                if time.monotonic() > deadline:
+                    stopped = Outcome("timeout", f"It was stopped after {timeout_s:g} s. Raise timing.timeout_s.")
+                elif _resident_bytes(self._worker) > spare:
+                    stopped = Outcome("out_of_memory", f"It took over {spare / 2**30:.1f} GiB. Try a smaller size.")
+                if stopped:
+                    self._kill_worker()
+        except BrokenPipeError:
+            self.close()
+            return Outcome("crashed", "Its server died or hung. Run layerbench doctor.", log=_tail(self._own_log))
+        self._worker = 0
+        if ended["exit"] == 0 and self._outcome.exists():
+            outcome = Outcome.from_json(json.loads(self._outcome.read_text()))
+        else:
+            code = ended["exit"]
+            how = f"was killed by {signal.Signals(-code).name}" if -32 < code < 0 else f"exited with code {code}"
+            outcome = stopped or Outcome("crashed", f"The worker {how}. Rerun it with in_process=true to debug it.")
+        return outcome if outcome.status == "ok" else replace(outcome, log=_tail(self._log))
+
+    def _kill_worker(self) -> None:
+        with suppress(ProcessLookupError):
+            if self._worker:
+                os.killpg(self._worker, signal.SIGKILL)
+
+    def close(self) -> None:
+        self._kill_worker()
+        self.process.terminate()
+        try:
+            self.process.wait(2)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        for pipe in (self.process.stdin, self.process.stdout):
+            assert pipe
+            pipe.close()
+
+
+class Servers:
+    """One server for each framework and device, started when first needed. Leaving the `with` ends them all."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="layerbench-")
+        self._servers: dict[Key, _Server] = {}
+        self._probes: dict[Key, Probe] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for server in self._servers.values():
+            server.close()
+        self._folder.cleanup()
+
+    def _server(self, key: Key) -> _Server:
+        if key not in self._servers or self._servers[key].process.poll() is not None:
+            self._servers[key] = _Server(key, Path(tempfile.mkdtemp(dir=self._folder.name)))
+        return self._servers[key]
+
+    def start(self, keys: Iterable[Key]) -> None:
+        """Start and probe these side by side, so that no import is under way while a case is timed."""
+        pending = {}
+        for key in dict.fromkeys(keys):
+            if key[1] == "gpu" and not nvml.gpu_name():
+                self._probes[key] = Probe(NO_GPU)
+            elif key not in self._probes:
+                pending[key] = self._server(key)
+                pending[key].send(Task("probe", *key))
+        for key, server in pending.items():
+            outcome = server.collect(START_TIMEOUT_S)
+            self._probes[key] = Probe(outcome.reason or None, outcome.libraries)
+
+    def probe(self, framework: str, device: Device) -> Probe:
+        self.start([(framework, device)])
+        return self._probes[framework, device]
+
+    def execute(self, task: Task, timeout_s: float) -> Outcome:
+        server = self._server((task.framework, task.device))
+        server.send(task)
+        return server.collect(timeout_s)
+
+
+class InProcess(Servers):
+    """Runs cases here, where a debugger or profiler sees them and an exception is not caught."""
+
+    NOTE = "Measured in the calling process, so its memory is not known and its time is for debugging only."
+
+    def execute(self, task: Task, timeout_s: float) -> Outcome:
+        if task.kind != "measure":
+            return super().execute(task, timeout_s)
+        with patch.dict(os.environ, worker_environment(task.framework, task.device)):
+            # Tracing would take CUPTI away from the user's profiler.
+            outcome = perform(replace(task, trace=False), catch_crashes=False)
+        if outcome.process is None:
+            return outcome
+        process = replace(outcome.process, peak_memory_mb=None, process_memory_mb=None)
+        return replace(outcome, process=process, notes=[*outcome.notes, self.NOTE])

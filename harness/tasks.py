@@ -1,0 +1,75 @@
+"""What the scheduler and its workers say to each other: JSON for tasks and outcomes, `.npy` for data."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from layerbench.harness.case import Case
+from layerbench.harness.records import Process, Status, Trace
+from layerbench.impls.base import Device
+from layerbench.impls.check import Example
+
+TaskKind = Literal["probe", "screen", "reference", "measure"]
+PARTS = ("weights", "inputs", "expected", "slack")
+
+
+@dataclass(frozen=True)
+class Task:
+    """`data` is the folder of the contest's examples. `choice` is None until any search has been made."""
+
+    kind: TaskKind
+    framework: str
+    device: Device
+    case: Case | None = None
+    data: str = ""
+    choice: dict[str, Any] | None = None
+    trace: bool = False
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "case": data["case"] and Case.from_json(data["case"])})
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A `measure` task gives a `process`, or else a `choice` with which to ask again."""
+
+    status: Status = "ok"
+    reason: str = ""
+    process: Process | None = None
+    trace: Trace | None = None
+    choice: dict[str, Any] = field(default_factory=dict)
+    search_s: float | None = None
+    notes: list[str] = field(default_factory=list)
+    libraries: dict[str, str] = field(default_factory=dict)
+    log: str = ""
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        process, trace = data["process"], data["trace"]
+        return cls(**{**data, "process": process and Process.from_json(process), "trace": trace and Trace(**trace)})
+
+
+def save_example(folder: Path, index: int, example: Example) -> None:
+    names = {part: list(getattr(example, part)) for part in PARTS}
+    for part in PARTS:
+        for name, values in getattr(example, part).items():
+            np.save(folder / f"{index}.{part}.{name}.npy", values)
+    (folder / f"{index}.json").write_text(json.dumps(names))
+
+
+def load_example(folder: Path, index: int) -> Example:
+    """The answers are mapped, not read, so that they take no memory until after it has been measured."""
+    names = json.loads((folder / f"{index}.json").read_text())
+
+    def load(part: str, name: str) -> Any:
+        mapped = part in ("expected", "slack")
+        values = np.asarray(np.load(folder / f"{index}.{part}.{name}.npy", mmap_mode="r" if mapped else None))
+        values.flags.writeable = False
+        return values
+
+    return Example(**{part: {name: load(part, name) for name in names[part]} for part in PARTS})

@@ -1,0 +1,90 @@
+"""Carries out one task. It needs only NumPy and the task's framework."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from layerbench.harness import frameworks
+from layerbench.harness.case import META_KEYS, Case
+from layerbench.harness.measure import MemoryGauge, measure, search
+from layerbench.harness.tasks import Outcome, Task, save_example
+from layerbench.impls.base import Implementation, Unavailable, Unsupported
+from layerbench.impls.examples import make_example
+
+OUT_OF_MEMORY_SIGNS = (
+    "out of memory",
+    "resource_exhausted",
+    "resourceexhausted",
+    "alloc_failed",
+    "can't allocate memory",
+)
+
+
+class BadTarget(Exception):
+    """The class that a config names cannot be found or built."""
+
+
+def build(case: Case, choice: Mapping[str, Any]) -> Implementation:
+    module_name, _, class_name = case.target.rpartition(".")
+    sys.path += [folder for folder in (*case.config_dirs, str(Path.cwd())) if folder not in sys.path]
+    try:
+        factory = getattr(importlib.import_module(module_name), class_name, None)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise Unavailable(f"{case.target} needs {error.name}, which is missing. Install it with pip.") from error
+        factory = None
+    if not isinstance(factory, type) or not issubclass(factory, Implementation):
+        raise BadTarget(
+            f"{case.target} is not a subclass of layerbench.Implementation that can be imported. "
+            "Put its module in the current folder, in the --config-dir or on PYTHONPATH."
+        )
+    options = {key: value for key, value in case.impl.values.items() if key not in META_KEYS}
+    try:
+        return factory(**options | dict(choice))
+    except (TypeError, ValueError) as error:
+        raise BadTarget(f"{case.target} cannot be built: {error}. Check its options.") from error
+
+
+def _perform(task: Task) -> Outcome:
+    case = task.case
+    if case is None:
+        frameworks.start(task.framework, task.device)
+        return Outcome(libraries=frameworks.library_versions(task.framework, task.device))
+    if task.kind == "screen":
+        reason = build(case, {}).unsupported(case.problem())
+        return Outcome("unsupported", reason) if reason else Outcome()
+    if task.kind == "reference":
+        xp = frameworks.import_framework(task.framework)
+        for index in range(2):
+            save_example(Path(task.data), index, make_example(case.problem(), index, xp))
+        return Outcome()
+    gauge = MemoryGauge(case)
+    frameworks.start(task.framework, task.device)
+    implementation = build(case, task.choice or {})
+    if task.choice is None and (candidates := implementation.candidates(case.problem())):
+        return search(partial(build, case), candidates, case, Path(task.data))
+    return measure(implementation, case, Path(task.data), gauge, task.trace)
+
+
+def perform(task: Task, catch_crashes: bool = True) -> Outcome:
+    try:
+        return _perform(task)
+    except Unsupported as error:
+        return Outcome("unsupported", str(error))
+    except Unavailable as error:
+        return Outcome("unavailable", str(error))
+    except BadTarget as error:
+        return Outcome("invalid", str(error))
+    except Exception as error:
+        if not catch_crashes:
+            raise
+        traceback.print_exc()
+        text = f"{type(error).__name__}: {str(error).strip()}"
+        line = text.partition("\n")[0][:300].rstrip(". :")
+        if isinstance(error, MemoryError) or any(sign in text.lower() for sign in OUT_OF_MEMORY_SIGNS):
+            return Outcome("out_of_memory", f"{line}. Try a smaller size.")
+        return Outcome("crashed", f"{line}. Rerun it with in_process=true to debug it.")

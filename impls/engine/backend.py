@@ -1,0 +1,93 @@
+"""What ops ask of a device. Work is described as calls that are bound once and then run at every step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+from layerbench.impls.base import Device
+from layerbench.impls.dtypes import DType, HostArray
+from layerbench.impls.layers import Shape
+
+Array = Any
+"""A NumPy or CuPy array. On the GPU, bf16 is held as uint16."""
+Call = Callable[[], object]
+Calls = Iterator[Call]
+Kind = Literal["value", "wide", "int", "byte"]
+"""`value` is the problem's type, and `wide` the type that its sums are taken in: float32, or float64 for fp64."""
+Pointwise = Literal[
+    "copy", "add", "subtract", "multiply", "select", "sigmoid", "tanh", "relu", "sigmoid_grad", "tanh_grad", "relu_grad"
+]
+"""`select(mask, a, b)` is a where mask, else b. `f_grad(dy, y)` is the gradient of f's input, given its output y."""
+
+
+class Backend(ABC):
+    dtype: DType
+
+    @abstractmethod
+    def zeros(self, shape: Shape, kind: Kind = "value") -> Array: ...
+
+    @abstractmethod
+    def upload(self, target: Array, values: HostArray) -> None: ...
+
+    @abstractmethod
+    def download(self, source: Array) -> HostArray: ...
+
+    @abstractmethod
+    def poison(self, target: Array) -> None:
+        """Fill with NaN, so that anything left unwritten shows."""
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+    @abstractmethod
+    def clear(self, target: Array) -> Call: ...
+
+    @abstractmethod
+    def matmul(self, out: Array, a: Array, b: Array, accumulate: bool = False) -> Call:
+        """`out = a @ b`, or `out += a @ b`. Each may be a slice or a transpose of a matrix."""
+
+    @abstractmethod
+    def pointwise(self, name: Pointwise, out: Array, *inputs: Array) -> Call:
+        """On matrices, with NumPy's broadcasting. `out` may be one of the inputs."""
+
+    @abstractmethod
+    def ones(self, out: Array) -> Call: ...
+
+    @abstractmethod
+    def sequence_mask(self, out: Array, lengths: Array) -> Call:
+        """(time, batch): 1 within each sequence, and 0 past its end."""
+
+    @abstractmethod
+    def dropout_mask(self, out: Array, rate: float) -> Calls:
+        """0 with probability `rate`, else 1 / (1 - rate). Each run draws another mask."""
+
+    @abstractmethod
+    def squared_error(self, loss: Array, dy: Array, y: Array, targets: Array, scale: float) -> Calls:
+        """The mean squared error, and `scale` times its gradient."""
+
+    @abstractmethod
+    def descend(self, weights: Array, gradients: Array, rate: Array, scale: float) -> Call:
+        """`weights -= rate / scale * gradients`."""
+
+    def capture(self, calls: Sequence[Call]) -> Call:
+        """One call that replays these from a graph."""
+        raise NotImplementedError
+
+    def cache_was_warm(self) -> bool:
+        return False
+
+
+def open_backend(device: Device, dtype: DType, seed: int) -> Backend:
+    if device == "cpu":
+        from layerbench.impls.engine.cpu import CpuBackend
+
+        return CpuBackend(dtype, seed)
+    from layerbench.impls.engine.gpu import GpuBackend
+
+    return GpuBackend(dtype, seed)
+
+
+def unsupported_type(device: Device, dtype: DType) -> str | None:
+    if device == "cpu" and dtype not in ("fp32", "fp64"):
+        return f"NumPy has no {dtype} matrix product. Try dtype=fp32."
+    return None

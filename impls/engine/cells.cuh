@@ -1,0 +1,64 @@
+// One hidden unit's step, forward and backward, for the cell that -DCELL names. The formulas are those of layers.py.
+// `Math` supplies the activations.
+#define LSTM 0
+#define GRU 1
+#define RELU 2
+#define TANH 3
+
+constexpr int GATES = CELL == LSTM ? 4 : CELL == GRU ? 3 : 1;
+
+struct State {
+  wide h, c;
+};
+
+struct Exact {
+  static __device__ __forceinline__ wide logistic(wide x) { return sigmoid(x); }
+  static __device__ __forceinline__ wide squash(wide x) { return tanh(x); }
+};
+
+// a and b are the input's and the state's terms of each gate, biases included. a goes out activated.
+template <class Math>
+__device__ __forceinline__ State step_forward(wide (&a)[GATES], const wide (&b)[GATES], State old) {
+#if CELL == LSTM
+  a[0] = Math::logistic(a[0] + b[0]);
+  a[1] = Math::logistic(a[1] + b[1]);
+  a[2] = Math::squash(a[2] + b[2]);
+  a[3] = Math::logistic(a[3] + b[3]);
+  const wide c = a[1] * old.c + a[0] * a[2];
+  return {a[3] * Math::squash(c), c};
+#elif CELL == GRU
+  a[0] = Math::logistic(a[0] + b[0]);
+  a[1] = Math::logistic(a[1] + b[1]);
+  a[2] = Math::squash(a[2] + a[0] * b[2]);
+  return {a[2] + a[1] * (old.h - a[2]), 0};
+#else
+  a[0] = CELL == RELU ? relu(a[0] + b[0]) : Math::squash(a[0] + b[0]);
+  return {a[0], 0};
+#endif
+}
+
+// From the new state's gradient: those of a and b, and the old state's apart from its path through b.
+// `kept` is an LSTM's new c, or a GRU's b_n.
+template <class Math>
+__device__ __forceinline__ State step_backward(const wide (&gate)[GATES], wide kept, State old, State given,
+                                               wide (&da)[GATES], wide (&db)[GATES]) {
+#if CELL == LSTM
+  const wide i = gate[0], f = gate[1], g = gate[2], o = gate[3], squashed = Math::squash(kept);
+  const wide dc = given.c + given.h * (o * (1 - squashed * squashed));
+  db[0] = da[0] = dc * (g * i * (1 - i));
+  db[1] = da[1] = dc * (old.c * f * (1 - f));
+  db[2] = da[2] = dc * (i * (1 - g * g));
+  db[3] = da[3] = given.h * (squashed * o * (1 - o));
+  return {0, dc * f};
+#elif CELL == GRU
+  const wide r = gate[0], z = gate[1], n = gate[2];
+  da[2] = given.h * ((1 - z) * (1 - n * n));
+  db[2] = da[2] * r;
+  db[0] = da[0] = da[2] * (kept * r * (1 - r));
+  db[1] = da[1] = given.h * ((old.h - n) * z * (1 - z));
+  return {given.h * z, 0};
+#else
+  db[0] = da[0] = CELL == RELU ? (gate[0] > 0 ? given.h : 0) : given.h * (1 - gate[0] * gate[0]);
+  return {0, 0};
+#endif
+}

@@ -1,0 +1,80 @@
+"""The engine's backend on NumPy, in fp32 and fp64."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from layerbench.impls.dtypes import DType, HostArray, host_type
+from layerbench.impls.engine.backend import Array, Backend, Call, Calls, Kind, Pointwise
+from layerbench.impls.layers import Shape
+
+
+def sigmoid(x: Array, out: Array) -> None:
+    # Through tanh, which cannot overflow and which NumPy vectorises.
+    np.multiply(x, 0.5, out=out)
+    np.tanh(out, out=out)
+    out *= 0.5
+    out += 0.5
+
+
+POINTWISE: dict[Pointwise, Callable[..., object]] = {
+    "copy": lambda a, out: np.copyto(out, a),
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "select": lambda mask, a, b, out: np.copyto(out, np.where(mask, a, b)),
+    "sigmoid": sigmoid,
+    "tanh": np.tanh,
+    "relu": lambda a, out: np.maximum(a, 0, out=out),
+    "sigmoid_grad": lambda dy, y, out: np.multiply(dy, y * (1 - y), out=out),
+    "tanh_grad": lambda dy, y, out: np.multiply(dy, 1 - y * y, out=out),
+    "relu_grad": lambda dy, y, out: np.multiply(dy, y > 0, out=out),
+}
+
+
+class CpuBackend(Backend):
+    def __init__(self, dtype: DType, seed: int) -> None:
+        self.dtype, self._random = dtype, np.random.default_rng(seed)
+
+    def zeros(self, shape: Shape, kind: Kind = "value") -> Array:
+        return np.zeros(shape, {"int": np.int32, "byte": np.uint8}.get(kind, host_type(self.dtype)))
+
+    def upload(self, target: Array, values: HostArray) -> None:
+        target[...] = values
+
+    def download(self, source: Array) -> HostArray:
+        return np.array(source)
+
+    def poison(self, target: Array) -> None:
+        target.fill(np.nan)
+
+    def wait(self) -> None:
+        pass
+
+    def clear(self, target: Array) -> Call:
+        return partial(target.fill, 0)
+
+    def matmul(self, out: Array, a: Array, b: Array, accumulate: bool = False) -> Call:
+        return (lambda: np.add(out, a @ b, out=out)) if accumulate else partial(np.matmul, a, b, out=out)
+
+    def pointwise(self, name: Pointwise, out: Array, *inputs: Array) -> Call:
+        return partial(POINTWISE[name], *inputs, out=out)
+
+    def ones(self, out: Array) -> Call:
+        return partial(out.fill, 1)
+
+    def sequence_mask(self, out: Array, lengths: Array) -> Call:
+        return partial(np.less, np.arange(len(out))[:, None], lengths, out=out)
+
+    def dropout_mask(self, out: Array, rate: float) -> Calls:
+        yield lambda: np.multiply(self._random.random(out.shape, np.float32) >= rate, 1 / (1 - rate), out=out)
+
+    def squared_error(self, loss: Array, dy: Array, y: Array, targets: Array, scale: float) -> Calls:
+        yield partial(np.subtract, y, targets, out=dy)
+        # By rows, since one long float32 sum would lose digits.
+        yield lambda: loss.fill(np.einsum("...i,...i->...", dy, dy).sum(dtype=np.float64) / y.size)
+        yield partial(np.multiply, dy, 2 * scale / y.size, out=dy)
+
+    def descend(self, weights: Array, gradients: Array, rate: Array, scale: float) -> Call:
+        return lambda: np.subtract(weights, rate / scale * gradients, out=weights)

@@ -1,0 +1,68 @@
+"""Compiling `.cu` files with NVRTC, through a cache on disk. It needs no GPU."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from cupy.cuda import nvrtc
+
+from layerbench.impls.dtypes import DType
+from layerbench.impls.files import cache_folder, write_atomically
+from layerbench.impls.layers import Cell
+
+TYPE_CODES: dict[DType, int] = {"fp64": 0, "fp32": 1, "tf32": 2, "fp16": 3, "bf16": 4}
+"""The values of DTYPE in types.cuh."""
+CELL_CODES: dict[Cell, int] = {"lstm": 0, "gru": 1, "relu": 2, "tanh": 3}
+"""The values of CELL in cells.cuh."""
+DIGEST_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    was_cached: bool
+
+
+@cache
+def read_source(path: Path) -> str:
+    """The file with its own includes written out, so that the cache's key covers them."""
+
+    def included(match: re.Match[str]) -> str:
+        return f'#line 1 "{match[1]}"\n{read_source((path.parent / match[1]).resolve())}\n'
+
+    return re.sub(r'^#include "(.+)"$', included, path.read_text(), flags=re.MULTILINE)
+
+
+def _compile(source: str, name: str, options: list[str]) -> bytes:
+    program = nvrtc.createProgram(source, name, [], [])
+    try:
+        nvrtc.compileProgram(program, options)
+        return bytes(nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError as error:
+        raise RuntimeError(
+            f"{name} did not compile with {' '.join(options)}:\n{nvrtc.getProgramLog(program)}"
+        ) from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def compile_file(path: Path, architecture: str, dtype: DType, defines: Mapping[str, int]) -> Binary:
+    """`architecture` is such as `sm_90`. A cached binary that is damaged is compiled again."""
+    options = [f"--gpu-architecture={architecture}", "--std=c++17", f"-DDTYPE={TYPE_CODES[dtype]}"]
+    options += [f"-D{name}={int(value)}" for name, value in defines.items()]
+    source = read_source(path)
+    key = hashlib.sha256(repr((source, options, nvrtc.getVersion())).encode()).hexdigest()
+    cached = cache_folder() / "kernels" / f"{path.stem}-{key[:32]}.bin"
+    with suppress(OSError):
+        stored = cached.read_bytes()
+        if hashlib.sha256(stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:
+            return Binary(stored[DIGEST_BYTES:], was_cached=True)
+    cubin = _compile(source, path.name, options)
+    # A cache that cannot be written costs only time.
+    with suppress(OSError):
+        write_atomically(cached, hashlib.sha256(cubin).digest() + cubin)
+    return Binary(cubin, was_cached=False)

@@ -1,0 +1,97 @@
+// The engine's small kernels. No thread reads what another writes, except in the two block sums of the loss.
+#include "types.cuh"
+
+// out = f(a, b, c) on matrices. Each input comes with its strides down and across, which are 0 where it is broadcast.
+#define POINTWISE(name, inputs, formula)                                                                          \
+  extern "C" __global__ void pointwise_##name(int64 rows, int64 columns, value* out, int64 out_down,              \
+                                              const value* pa, int64 a_down, int64 a_across,                      \
+                                              const value* pb, int64 b_down, int64 b_across,                      \
+                                              const value* pc, int64 c_down, int64 c_across) {                    \
+    const int64 column = (int64)blockIdx.x * blockDim.x + threadIdx.x;                                            \
+    if (column >= columns) return;                                                                                \
+    for (int64 row = (int64)blockIdx.y * blockDim.y + threadIdx.y; row < rows; row += gridDim.y * blockDim.y) {   \
+      [[maybe_unused]] const wide a = widen(pa[row * a_down + column * a_across]);                                \
+      [[maybe_unused]] const wide b = inputs > 1 ? widen(pb[row * b_down + column * b_across]) : 0;               \
+      [[maybe_unused]] const wide c = inputs > 2 ? widen(pc[row * c_down + column * c_across]) : 0;               \
+      out[row * out_down + column] = narrow(formula);                                                             \
+    }                                                                                                             \
+  }
+
+POINTWISE(copy, 1, a)
+POINTWISE(add, 2, a + b)
+POINTWISE(subtract, 2, a - b)
+POINTWISE(multiply, 2, a * b)
+POINTWISE(select, 3, a != 0 ? b : c)
+POINTWISE(sigmoid, 1, sigmoid(a))
+POINTWISE(tanh, 1, tanh(a))
+POINTWISE(relu, 1, relu(a))
+POINTWISE(sigmoid_grad, 2, a * b * (1 - b))
+POINTWISE(tanh_grad, 2, a * (1 - b * b))
+POINTWISE(relu_grad, 2, b > 0 ? a : 0)
+
+extern "C" __global__ void ones(int64 count, value* out) { EACH(i, count) out[i] = narrow(1); }
+
+extern "C" __global__ void add_to_sum(int64 count, wide* sum, const value* term) {
+  EACH(i, count) sum[i] += widen(term[i]);
+}
+
+extern "C" __global__ void narrow_sum(int64 count, value* out, const wide* sum) {
+  EACH(i, count) out[i] = narrow(sum[i]);
+}
+
+extern "C" __global__ void sequence_mask(int64 count, value* out, const int* lengths, int64 batch) {
+  EACH(i, count) out[i] = narrow(i / batch < lengths[i % batch]);
+}
+
+// SplitMix64's output function.
+__device__ unsigned long long scramble(unsigned long long x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ull;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebull;
+  return x ^ x >> 31;
+}
+
+// The count of masks drawn lives on the device, so that a replayed graph draws a new one.
+extern "C" __global__ void dropout_mask(int64 count, value* out, double rate, int64 seed, const int* drawn) {
+  const unsigned long long stream = scramble((seed << 32) + *drawn + 1);
+  const unsigned threshold = rate * 4294967296.0;
+  const value kept = narrow(1 / (1 - rate));
+  EACH(i, count) out[i] = scramble(stream + i * 0x9e3779b97f4a7c15ull) >> 32 < threshold ? narrow(0) : kept;
+}
+
+extern "C" __global__ void count_mask(int* drawn) { ++*drawn; }
+
+// Thread 0 gets the sum. The order is fixed, so the loss is the same in every run.
+__device__ wide block_sum(wide x) {
+  __shared__ wide warps[32];
+  for (int reach = 16; reach; reach /= 2) x += __shfl_xor_sync(~0u, x, reach);
+  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
+  __syncthreads();
+  if (threadIdx.x == 0)
+    for (int warp = 1; warp < blockDim.x / 32; ++warp) x += warps[warp];
+  return x;
+}
+
+extern "C" __global__ void squared_error(int64 count, wide* partial, value* dy, const value* y, const value* targets,
+                                         double slope) {
+  wide sum = 0;
+  EACH(i, count) {
+    const wide miss = widen(y[i]) - widen(targets[i]);
+    sum += miss * miss;
+    dy[i] = narrow(miss * (wide)slope);
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) partial[blockIdx.x] = sum;
+}
+
+// Launched as one block.
+extern "C" __global__ void scaled_sum(int64 count, wide* out, const wide* partial, double scale) {
+  wide sum = 0;
+  EACH(i, count) sum += partial[i];
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) *out = sum * scale;
+}
+
+extern "C" __global__ void descend(int64 count, value* weights, const value* gradients, const wide* rate, double unscale) {
+  const wide step = *rate * (wide)unscale;
+  EACH(i, count) weights[i] = narrow(widen(weights[i]) - step * widen(gradients[i]));
+}

@@ -1,0 +1,5 @@
+"""`python -m layerbench`, for running under pdb or a profiler."""
+
+from layerbench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,35 @@
+"""The command line. Each command's module is imported only when it runs, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from layerbench.harness.errors import UsageError
+
+COMMANDS = {
+    "run": "verify and time cases, and write a report; with no arguments, the quick sweep",
+    "report": "draw one or more runs, or asv's results",
+    "doctor": "say what can run here, why the rest cannot, and what mends it",
+}
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(
+        prog="layerbench",
+        description="Find the fastest correct way to run a neural network on this machine.",
+        epilog="Each command has its own --help.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    command = parser.parse_args(arguments[:1]).command
+    try:
+        return int(import_module(f"layerbench.cli.{command}").main(arguments[1:]))
+    except UsageError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return INTERRUPTED
