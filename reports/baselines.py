@@ -30,7 +30,7 @@ class Baseline:
     label: str | None = None
 
     def __str__(self) -> str:
-        return self.label or f"{self.impl} at its fastest"
+        return self.label or f"the fastest {self.impl} variant"
 
     def row(self, contest: Contest) -> Row | None:
         return next((row for row in contest.ranked if row.impl == self.impl and self.label in (None, row.label)), None)

@@ -15,12 +15,11 @@ MAX_WINNERS = 5
 
 @dataclass(frozen=True)
 class Finding:
-    """`command` measures the row that `rerun` names."""
+    """`command` measures the case that is named first."""
 
     headline: str
     detail: str = ""
     command: str = ""
-    rerun: str = "Rerun"
 
 
 def findings(contests: Sequence[Contest], speedups: Speedups) -> list[Finding]:
@@ -83,7 +82,7 @@ def _single(contest: Contest, speedups: Speedups) -> Finding:
             detail += f" It cannot be told apart from {words.listing(twins)}."
     if fastest.record.choice:
         detail += f" Its search chose {words.describe(fastest.record.choice)}."
-    return Finding(headline, detail, fastest.case.command(), f"Rerun {fastest.label}")
+    return Finding(headline, " ".join([detail, *fastest.record.notes]), fastest.case.command())
 
 
 def _champion(contest: Contest) -> str:
@@ -105,8 +104,8 @@ def _tallies(contests: Sequence[Contest]) -> Iterator[Finding]:
         quickest, *_, slowest = sorted(alone * 2, key=lambda row: row.figures.median_ms)
         span = _time(slowest) if quickest is slowest else f"from {_time(quickest)} to {_time(slowest)}"
         headline = f"{words.listing(row.label for row in alone)} ran without a rival"
-        detail = f"in {words.count(len(alone), 'case')}, taking {span} ({words.question(slowest.case)})."
-        yield Finding(headline, detail, slowest.case.command(), "Rerun that case")
+        detail = f"in {words.count(len(alone), 'case')}, taking {span} (at {words.question(slowest.case)})."
+        yield Finding(headline, detail, slowest.case.command())
 
 
 def _wins(races: Sequence[Contest], among: str, runner_up: str) -> Iterator[Finding]:
@@ -120,24 +119,28 @@ def _wins(races: Sequence[Contest], among: str, runner_up: str) -> Iterator[Find
     for name, own in ranking[:MAX_WINNERS]:
         narrowest, *_, widest = sorted(own * 2, key=lambda contest: contest.verdict.margin)
         verdict = widest.verdict
-        assert verdict.rival
-        duel = (
-            f"{verdict.fastest.label} takes {_time(verdict.fastest)} and {verdict.rival.label} {_time(verdict.rival)}"
-        )
         lead = words.times(verdict.margin)
         if len(own) == 1:
-            detail = f"by {lead}, at {words.question(widest.case)}: {duel}."
+            detail = f"by {lead}, at {_duel(widest)}."
         else:
             detail = f"by {words.times(narrowest.verdict.margin)} to {lead} over {runner_up}{_common(own, races)}. "
-            detail += f"Its widest lead is at {words.question(widest.case)}: {duel}."
-        yield Finding(f"{name} is fastest in {share(own)},", detail, verdict.fastest.case.command(), "Rerun that case")
+            detail += f"Its widest lead is at {_duel(widest)}."
+        yield Finding(f"{name} is fastest in {share(own)},", detail, verdict.fastest.case.command())
     if rest := ranking[MAX_WINNERS:]:
         yield Finding(
             f"Others win {sum(len(own) for _, own in rest):,}:", f"{words.listing(name for name, _ in rest)}."
         )
     if ties := [contest for contest in races if contest.verdict.tie]:
-        pairs = (" with ".join(sorted(row.label for row in (c.verdict.fastest, c.verdict.rival) if row)) for c in ties)
-        yield Finding(f"There is no winner in {share(ties)}:", f"the intervals overlap ({words.listing(pairs, 3)}).")
+        tied = (row.label for contest in ties for row in (contest.verdict.fastest, contest.verdict.rival) if row)
+        detail = f"the intervals overlap, among {words.listing(tied)}. "
+        detail += f"{'It is' if len(ties) == 1 else 'One is'} at {_duel(ties[0])}."
+        yield Finding(f"There is no winner in {share(ties)}:", detail, ties[0].verdict.fastest.case.command())
+
+
+def _duel(contest: Contest) -> str:
+    fastest, rival = contest.verdict.fastest, contest.verdict.rival
+    assert rival
+    return f"{words.question(contest.case)}: {fastest.label} takes {_time(fastest)} and {rival.label} {_time(rival)}"
 
 
 def _common(wins: Sequence[Contest], races: Sequence[Contest]) -> str:
@@ -166,7 +169,7 @@ def _means(contests: Sequence[Contest], speedups: Speedups) -> Iterator[Finding]
         if len(own) < 2 or not complete:
             continue
         means = {label: geometric_mean([speedups.of[row] for row in ran]) for label, ran in complete.items()}
-        label = max(means, key=lambda label: means[label].value)
+        label = max(means, key=lambda label: (means[label].low > 1, means[label].value))
         mean = means[label]
         basis = f"by geometric mean over {words.count(len(own), 'case')} "
         basis += f"(interval {words.number(mean.low)} to {words.times(mean.high)})"

@@ -25,7 +25,7 @@ _VARIANTS = {
     "gates": "scan with one matrix product shared by the gates",
     "sequence": "as gates, with one input product for all steps",
     "full": "as sequence, with each step's pointwise work fused",
-    "graph": "replayed from a CUDA graph (hollow markers, dashed lines)",
+    "graph": "replayed from a CUDA graph (hollow markers)",
     "xla": "compiled by XLA",
     "unroll": "the loop unrolled by the given number of steps",
 }

@@ -60,7 +60,9 @@ def mean_speedups(contests: Sequence[Contest], speedups: Speedups) -> Iterator[G
             "A mean over only some of the cases says so, and cannot be compared with the others."
         )
         header = ["implementation", *(f"{name} ({words.count(len(group), 'case')})" for name, group in columns.items())]
-        if rows:
+        if len(header) > len(rows) + 1:
+            header, *rows = (list(line) for line in zip(["type and mode", *header[1:]], *rows, strict=True))
+        if labels:
             yield Grid(f"Geometric mean of the speedup over {baseline}", header, rows, note)
 
 
@@ -68,7 +70,7 @@ def _mean(rows: Sequence[Row], cases: int, speedups: Speedups) -> str:
     if not rows:
         return ""
     mean = geometric_mean([speedups.of[row] for row in rows])
-    text = f"{words.times(mean.value)}\n({words.number(mean.low)}–{words.number(mean.high)})"
+    text = words.times(mean.value) + f"\n({words.number(mean.low)}–{words.number(mean.high)})" * (mean.low < mean.high)
     return text if len(rows) == cases else f"{text}\nonly {len(rows)} of {cases}"
 
 
@@ -94,7 +96,8 @@ def _compile_and_rate(row: Row | None) -> list[str]:
     if row is None or row.summary is None:
         return ["", row.record.status if row else ""]
     rate = words.number(row.samples_per_s) if row.samples_per_s else ""
-    return [words.number(row.summary.compile_s) + "\nwarm cache" * row.summary.cache_warm, rate]
+    seconds = words.number(row.summary.compile_s) if row.summary.compile_s > 0 else ""
+    return [seconds + "\nwarm cache" * row.summary.cache_warm, rate]
 
 
 def machines(rows: Sequence[Row]) -> Iterator[Grid]:

@@ -128,11 +128,12 @@ def _table_data(contents: Contents) -> dict[str, Any]:
     keys = names[: names.index("impl")]
     varying = [name for name in [*keys, "dtype", "mode", "device_name", "timing_kind"] if table[name].nunique() > 1]
     figures = [name for name in _FIGURES if table[name].notna().any()]
+    remarks = [name for name in ("chosen", "notes") if table[name].ne("").any()]
     cells = [[_cell(value) for value in row] for row in table.astype(object).where(table.notna(), None).to_numpy()]
     return {
         "columns": names,
         "exact": keys,
-        "shown": ["impl", "variant", *varying, "status", *figures],
+        "shown": ["impl", "variant", *varying, "status", *figures, *remarks],
         "filters": [name for name in _FILTERS if name in names and table[name].nunique() > 1],
         "colours": list(
             colours(row.impl for row in contents.rows if row.record.status in ("ok", "unsupported")).items()

@@ -79,7 +79,8 @@ def abbreviate(values: Mapping[str, Any]) -> str:
     if "hidden_size" in values and values.get("input_size") == values["hidden_size"]:
         values = {key: value for key, value in values.items() if key != "input_size"}
     return " ".join(
-        f"{LETTERS[key]}{value}" if key in LETTERS else _phrase(key, value) for key, value in values.items()
+        f"{LETTERS[key]}{value}" if key in LETTERS and isinstance(value, int) else _phrase(key, value)
+        for key, value in values.items()
     )
 
 

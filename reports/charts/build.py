@@ -8,7 +8,7 @@ from layerbench.reports import words
 from layerbench.reports.baselines import Estimate, geometric_mean
 from layerbench.reports.charts.metrics import COMPILE_TIME, Metric
 from layerbench.reports.charts.model import Chart, Mark, Panel
-from layerbench.reports.contests import Contest, grouped
+from layerbench.reports.contests import Contest, grouped, overlap
 from layerbench.reports.rows import Row
 from layerbench.reports.slices import Slice
 
@@ -28,7 +28,9 @@ def lines(
     slices: Sequence[Slice], metric: Metric, *, title: str = "", keep: Filter = _any, refusals: bool = False
 ) -> Chart | None:
     """A panel for each slice. They must lie along the same key."""
-    slices = [line for line in slices if sum(bool(_read([c], metric, keep)) for c in line.contests) > 1]
+    # A baseline's speedup over itself is not yet a chart.
+    least = 1 + metric.ratios
+    slices = [line for line in slices if sum(len(_read([c], metric, keep)) >= least for c in line.contests) > 1]
     if not slices:
         return None
     contests = [contest for line in slices for contest in line.contests]
@@ -44,7 +46,7 @@ def lines(
         if marks:
             panels.append(Panel(name, marks, [c.point[line.key] for c in line.contests], refused=refused))
     axis = words.key_name(slices[0].key)
-    title = title or f"{metric.name} by {axis}"
+    title = title or metric.title(axis)
     footnote = _footnote(values, metric, cut)
     return Chart("lines", title, _subtitle(shared, contests), metric.label, panels, axis, metric.ratios, footnote)
 
@@ -70,7 +72,7 @@ def bars(
         notes = ["warm cache" if metric is COMPILE_TIME and row.figures.cache_warm else "" for row in rows]
         if order:
             rows.sort(key=order)
-            notes = ["", *(words.times(rows[0].figures.median_ms / row.figures.median_ms) for row in rows[1:])]
+            notes = ["", *(_gain(rows[0], row) for row in rows[1:])]
         marks = [Mark(row.label, index, values[row], notes[index]) for index, row in enumerate(rows)]
         panels.append(Panel(name, marks, names=[row.label for row in rows]))
     footnote = _footnote(values, metric, cut) + " In brackets: the speedup over the top bar." * bool(order)
@@ -104,11 +106,17 @@ def dots(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None:
     footnote += " Means are given for those that ran every case of the panel." * metric.ratios
     footnote += f" {words.LETTERS_KEY}" * (not varying.isdisjoint(words.LETTERS))
     subtitle = _subtitle(shared, contests)
-    return Chart("dots", f"{metric.name}, by case", subtitle, metric.label, panels, "", metric.ratios, footnote)
+    return Chart("dots", metric.title("case"), subtitle, metric.label, panels, "", metric.ratios, footnote)
+
+
+def _gain(base: Row, row: Row) -> str:
+    return "tie" if overlap(base, row) else words.times(base.figures.median_ms / row.figures.median_ms)
 
 
 def _read(contests: Sequence[Contest], metric: Metric, keep: Filter) -> dict[Row, Estimate]:
-    return {row: value for contest in contests for row in contest.ranked if keep(row) and (value := metric.read(row))}
+    """Nothing if every value is zero, as the memory of a tiny case may be."""
+    values = {row: value for contest in contests for row in contest.ranked if keep(row) and (value := metric.read(row))}
+    return values if any(value.value for value in values.values()) else {}
 
 
 def _fastest_series(

@@ -35,7 +35,7 @@ DPI = 200
 FONT, SIZE = "DejaVu Sans", 8
 LONGEST_NAME = 44
 
-_THEME: dict[Any, Any] = {
+THEME: dict[Any, Any] = {
     **sns.axes_style("ticks"),
     "font.family": FONT,
     **dict.fromkeys(["font.size", "axes.labelsize", "legend.fontsize"], SIZE),
@@ -53,7 +53,7 @@ _THEME: dict[Any, Any] = {
 def png(chart: Chart, styles: Mapping[str, Style]) -> bytes:
     buffer = io.BytesIO()
     # From the defaults, so that a user's matplotlibrc (TeX, a dark background) changes nothing.
-    with matplotlib.style.context(["default", _THEME]), warnings.catch_warnings():
+    with matplotlib.style.context(["default", THEME]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure(chart, styles).savefig(buffer, format="png", dpi=DPI, metadata={"Software": SIGNATURE})
     return buffer.getvalue()
@@ -70,7 +70,10 @@ def figure(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     {"lines": _lines, "bars": _bars, "dots": _dots}[chart.form](sheet, chart, styles)
     if chart.form != "bars":
         _legend(sheet, styles, joined=chart.form == "lines")
-    sheet.write(chart.footnote, size=7, colour=panels.FAINT)
+    logarithmic = any(
+        ax.get_xscale() == "log" if chart.form == "dots" else ax.get_yscale() == "log" for ax in sheet.figure.axes
+    )
+    sheet.write("Logarithmic scale. " * logarithmic + chart.footnote, size=7, colour=panels.FAINT)
     return sheet.finish()
 
 

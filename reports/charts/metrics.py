@@ -15,7 +15,14 @@ class Metric:
     label: str
     read: Callable[[Row], Estimate | None]
     whiskers: str = "95% intervals"
-    ratios: bool = False
+    baseline: Baseline | None = None
+
+    @property
+    def ratios(self) -> bool:
+        return self.baseline is not None
+
+    def title(self, by: str) -> str:
+        return f"{self.name} by {by}" + f", over {self.baseline}" * self.ratios
 
 
 def _time(row: Row) -> Estimate:
@@ -27,8 +34,9 @@ def _rate(row: Row) -> Estimate | None:
     return Estimate(rate, rate * time.value / time.high, rate * time.value / time.low) if rate else None
 
 
-def _compile_time(row: Row) -> Estimate:
-    return Estimate(*[row.figures.compile_s] * 3)
+def _compile_time(row: Row) -> Estimate | None:
+    seconds = row.figures.compile_s
+    return Estimate(seconds, seconds, seconds) if seconds > 0 else None
 
 
 def _memory(field: str) -> Callable[[Row], Estimate | None]:
@@ -40,7 +48,7 @@ def _memory(field: str) -> Callable[[Row], Estimate | None]:
 
 
 def speedup(speedups: Speedups, baseline: Baseline) -> Metric:
-    return Metric(f"Speedup over {baseline}", "speedup (higher is faster)", speedups.of.get, ratios=True)
+    return Metric("Speedup", "speedup (higher is faster)", speedups.of.get, baseline=baseline)
 
 
 _RANGE = "the range across processes"

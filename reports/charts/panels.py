@@ -1,6 +1,7 @@
 """Drawing one panel of lines, bars or dots."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -28,7 +29,7 @@ def look(style: Style, joined: bool = True) -> dict[str, Any]:
         "markeredgecolor": style.colour,
         "markeredgewidth": 0.9,
         "markerfacecolor": "white" if style.replayed else style.colour,
-        "linestyle": "none" if not joined else (0, (3, 1.5)) if style.replayed else "-",
+        "linestyle": (0, style.dashes) if joined else "none",
         "linewidth": 1.3,
     }
 
@@ -62,7 +63,7 @@ def draw_refusals(ax: Axes, panel: Panel, styles: Mapping[str, Style], labels: S
     """A strip with a row for each of `labels`, and its marker in grey at each place that it could not run."""
     for row, label in enumerate(labels):
         places = [place for refused, place in panel.refused if refused == label]
-        grey = look(Style(FAINT, styles[label].marker, styles[label].replayed), joined=False)
+        grey = look(replace(styles[label], colour=FAINT), joined=False)
         ax.plot(places, [row] * len(places), **grey)
     ax.set(ylim=(len(labels) - 0.3, -0.7), yticks=[], xticks=[], facecolor="#f0f0f0")
     sns.despine(ax=ax, left=True, bottom=True)

@@ -37,14 +37,15 @@ SECTIONS = {
         "hidden size grows. Grey markers above the lines show the sizes that an algorithm could not run."
     ),
     "The fusion ladder": (
-        "scan runs the recurrence step by step, and each rung fuses more of its matrix products (GEMMs): none has a "
-        "GEMM for each gate and step; in gates, the gates share one; sequence has one input GEMM for all steps; full "
-        "also fuses each step's pointwise work. gates is the most that a cell can have whose input depends on its own "
-        "state, as in an attention decoder."
+        "scan runs the recurrence step by step, and each rung fuses more of its matrix products (GEMMs). “none” has a "
+        "GEMM for each gate and step; in “gates” the gates share one; “sequence” has one input GEMM for all steps; "
+        "“full” also fuses each step's pointwise work. “gates” is the most that a cell can have whose input depends "
+        "on its own state, as in an attention decoder."
     ),
     "Compile time and samples per second": (
         "Compile time stands apart from the timed calls, and is that of the first process. Where it is marked warm "
-        "cache, compiled code came from disk and a first run takes longer. A sample is one item of the batch."
+        "cache, compiled code came from disk and a first run takes longer. A sample is one item of the batch. "
+        "Of a larger sweep, one central case is drawn."
     ),
 }
 SPEEDUP, TIME, MEMORY, ALGORITHMS, LADDER, COMPILING = SECTIONS
@@ -91,8 +92,10 @@ def _kinds(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:
     on_lines = {contest for line in slices for contest in line.contests}
     only_ladders = {contest for contest in ladders if all(map(_is_rung, contest.ranked))} - on_lines
     others = [contest for contest in measured if contest not in only_ladders]
-    if not on_lines.issuperset(others):
-        yield from _case_by_case(others, speedups)
+    if strays := [contest for contest in others if contest not in on_lines]:
+        # A list of shapes is best read whole, even where some of them happen to line up.
+        shapes = max(map(len, grouped(others, lambda contest: (contest.case.dtype, contest.case.mode)).values()))
+        yield from _case_by_case(others if shapes <= 2 * ROWS_A_PANEL else strays, speedups)
     yield from _along_axes(slices, speedups)
     ladder = partial(build.bars, metric=metrics.TIME, title="The fusion ladder", keep=_is_rung, order=_rung)
     yield _kind(LADDER, ladder, ladders)
@@ -127,7 +130,7 @@ def _along_axes(slices: Sequence[Slice], speedups: Speedups) -> Iterator[_Kind]:
         if key == "hidden_size" or "hidden_size" not in by_key:
             yield _kind(MEMORY, partial(build.lines, metric=metrics.PEAK_MEMORY), along)
             if along[0].contests[0].setting.device == "gpu":
-                yield _kind(MEMORY, partial(build.lines, metric=metrics.PROCESS_MEMORY), along[:PANELS_A_CHART])
+                yield _kind(MEMORY, partial(build.lines, metric=metrics.PROCESS_MEMORY), along)
 
 
 def _case_by_case(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:

@@ -20,16 +20,19 @@ COLOURS = {
     "torch": "#D55E00",
 }
 SPARE_COLOURS = ("#882255", "#777777", "#999933", "#663300")
-MARKERS = "osD^vPX*<>ph"
+MARKERS = "os^DvP*<X>ph"
+DASHES: tuple[tuple[float, ...], ...] = ((), (1, 1.2), (6, 1.5, 1, 1.5), (9, 2))
+GRAPH_DASHES = (3, 1.5)
 _FIRST_VARIANTS = ("standard", "persist_static", "persist_dynamic", "persist_small_h", "best", *FUSIONS)
 
 
 @dataclass(frozen=True)
 class Style:
-    """`replayed` marks a variant that runs from a CUDA graph: it has its eager twin's marker, hollow, and dashes."""
+    """A variant that is `replayed` from a CUDA graph has its eager twin's marker, hollow."""
 
     colour: str
     marker: str
+    dashes: tuple[float, ...]
     replayed: bool
 
 
@@ -50,7 +53,9 @@ def styles(rows: Iterable[Row]) -> dict[str, Style]:
         bases = sorted({base for base, _ in variants.values()}, key=_reading_order)
         for label, (base, replayed) in sorted(variants.items(), key=lambda item: (bases.index(item[1][0]), item[1][1])):
             # Markers run on from one implementation to the next, so that a print in grey still tells them apart.
-            result[label] = Style(colour, MARKERS[(taken + bases.index(base)) % len(MARKERS)], replayed)
+            marker = MARKERS[(taken + bases.index(base)) % len(MARKERS)]
+            dashes = GRAPH_DASHES if replayed else DASHES[bases.index(base) % len(DASHES)]
+            result[label] = Style(colour, marker, dashes, replayed)
         taken += len(bases)
     return result
 

@@ -40,13 +40,13 @@ function toggleDetails(line, row) {
   line.after(details);
   const holder = add(details, "td");
   holder.colSpan = data.shown.length;
-  const list = add(holder, "dl");
-  for (const name of data.columns.filter((name) => !isBlank(cell(row, name)))) {
-    add(list, "dt", name);
-    const value = add(list, "dd");
-    if (name === "command") add(value, "code", cell(row, name), "command");
-    else value.textContent = plain(cell(row, name));
+  const list = add(holder, "div");
+  for (const name of data.columns.filter((name) => name !== "command" && !isBlank(cell(row, name)))) {
+    const item = add(list, "span");
+    add(item, "b", name);
+    item.append(` ${cell(row, name)}`);
   }
+  add(list, "code", cell(row, "command"), "command");
 }
 
 function drawRow(row) {
@@ -56,7 +56,7 @@ function drawRow(row) {
   line.addEventListener("keydown", (event) => event.key === "Enter" && toggleDetails(line, row));
   for (const name of data.shown) {
     const box = add(line, "td", format(name, cell(row, name)), figures.has(name) ? "figure" : "");
-    if (name === "status") box.title = cell(row, "reason");
+    box.title = plain(cell(row, name === "status" ? "reason" : name));
     if (name === "impl") {
       const swatch = add(box, "span", "", "swatch");
       swatch.style.background = colours.get(cell(row, name)) ?? "none";
