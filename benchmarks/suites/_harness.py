@@ -4,6 +4,7 @@ import os
 import shlex
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from layerbench.harness.schedule import run
 from layerbench.harness.summary import process_medians
 
 DEFAULT_SWEEP = "quick"
+MIN_PROCESSES = 3
+"""From one process's samples, asv finds significant changes between identical commits."""
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -37,9 +40,11 @@ def _cases(sweep: str) -> list[Case]:
     if any(override.startswith("sweep=") for override in overrides):
         raise SystemExit("LAYERBENCH_ASV_OVERRIDES cannot choose the sweep. Name it in LAYERBENCH_ASV_SWEEPS.")
     try:
-        return expand([f"sweep={sweep}", *overrides], folders).cases
+        cases = expand([f"sweep={sweep}", *overrides], folders).cases
     except UsageError as error:
         raise SystemExit(str(error)) from None
+    least = 1 if any(override.startswith("timing.processes=") for override in overrides) else MIN_PROCESSES
+    return [replace(case, timing=replace(case.timing, processes=max(least, case.timing.processes))) for case in cases]
 
 
 def discover() -> dict[str, dict[str, str]]:
