@@ -110,7 +110,8 @@ def _libraries(majors: Mapping[int, Sequence[str]], major: int, has_gpu: bool) -
 
 def _frameworks() -> dict[tuple[str, Device], str]:
     """The module that each implementation imports on each of its devices, from conf/impl."""
-    composer, frameworks = Composer(()), {}
+    composer = Composer(())
+    frameworks: dict[tuple[str, Device], str] = {}
     for name in composer.options("impl"):
         config = composer.compose([f"impl={name}"]).impl
         # `race` and `custom` name no class of their own.

@@ -74,9 +74,8 @@ def test_the_constraints_pin_every_requirement_for_one_cuda_and_name_no_index(ma
     assert not [name for name in pins if re.search(rf"cu(da)?(?!{major})1\d", name)]
     optional = [text for extra in ("dev", *extras) for text in PROJECT["optional-dependencies"][extra]]
     for requirement in map(Requirement, PROJECT["dependencies"] + optional):
-        if requirement.name != "layerbench":
-            pin = pins.get(canonicalize_name(requirement.name))
-            assert pin and pin in requirement.specifier, f"{requirement} is not pinned. Run make constraints."
+        pin = pins.get(canonicalize_name(requirement.name))
+        assert pin and pin in requirement.specifier, f"{requirement} is not pinned. Run make constraints."
 
 
 def dry_run(venv, *arguments, holds=None):
