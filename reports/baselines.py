@@ -78,8 +78,9 @@ def _choose(contests: Sequence[Contest], wanted: Baseline | None) -> Baseline | 
     variants = grouped(by_impl[wanted.impl], lambda row: row.label)
     if wanted.label or (len(variants) > 1 and len(by_impl) > 1):
         return wanted
-    # Among its own variants an implementation is measured against the simplest.
-    simplest = min(variants, key=lambda label: (label not in _SIMPLEST, -len(variants[label]), len(label), label))
+    # Among its own variants an implementation is measured against the simplest of those that ran most.
+    ranks = {label: (-len(rows), label.removesuffix("+graph") not in _SIMPLEST) for label, rows in variants.items()}
+    simplest = min(variants, key=lambda label: (ranks[label], len(label), label))
     return Baseline(wanted.impl, simplest)
 
 

@@ -43,7 +43,8 @@ _SETTINGS = {
 def glossary(rows: Iterable[Row]) -> dict[str, str]:
     """The names that these rows use. A user's own implementation is explained by its class."""
     cases = [row.case for row in rows if row.case.invalid is None]
-    impls = {case.impl.name: _IMPLEMENTATIONS.get(case.impl.name, case.target) for case in cases}
+    impls = {case.impl.name: _IMPLEMENTATIONS[case.impl.name] for case in cases if case.impl.name in _IMPLEMENTATIONS}
+    impls |= {case.label: f"the class {case.target}" for case in cases if case.impl.name not in _IMPLEMENTATIONS}
     variants = {case.variant for case in cases if case.impl.name in _IMPLEMENTATIONS}
     used = {part.rstrip("0123456789") for variant in variants for part in variant.split("+")}
     used |= {name for case in cases for name in (case.mode, case.dtype, case.timing.kind)}

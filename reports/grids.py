@@ -1,6 +1,6 @@
 """The page's small tables, as text ready to print."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from layerbench.reports import words
@@ -77,27 +77,29 @@ def _mean(rows: Sequence[Row], cases: int, speedups: Speedups) -> str:
 def compile_and_rate(contests: Sequence[Contest]) -> Iterator[Grid]:
     """For the contests of one setting, if they are few enough to stand side by side."""
     races = [contest for contest in contests if contest.ranked]
-    if len(races) > MAX_SIDE_BY_SIDE or not any(len(contest.ranked) > 1 for contest in races):
+    if not 1 < len(races) <= MAX_SIDE_BY_SIDE or not any(len(contest.ranked) > 1 for contest in races):
         return
     keys = dict.fromkeys(key for contest in races for key in contest.telling)
     varying = [key for key in keys if len({contest.point.get(key) for contest in races}) > 1]
-    header = ["implementation"]
-    for contest in races:
-        name = words.describe({key: contest.point.get(key) for key in varying})
-        header += [f"{name}\n{figure}".strip() for figure in ("compile s", "samples/s")]
+    names = [words.describe({key: contest.point.get(key) for key in varying}) for contest in races]
     by_label = [{row.label: row for row in contest.rows} for contest in races]
     labels = dict.fromkeys(row.label for contest in races for row in contest.ranked)
-    rows = [[label, *(cell for own in by_label for cell in _compile_and_rate(own.get(label)))] for label in labels]
     shared = words.describe({key: races[0].point[key] for key in keys if key not in varying})
-    yield Grid("Compile seconds and samples per second", header, rows, f"{shared} · {races[0].setting}")
+    for title, figure in (("Compile seconds", _compile_seconds), ("Samples per second", _samples_per_second)):
+        rows = [[label, *(_cell(own.get(label), figure) for own in by_label)] for label in labels]
+        yield Grid(title, ["implementation", *names], rows, f"{shared} · {races[0].setting}")
 
 
-def _compile_and_rate(row: Row | None) -> list[str]:
-    if row is None or row.summary is None:
-        return ["", row.record.status if row else ""]
-    rate = words.number(row.samples_per_s) if row.samples_per_s else ""
-    seconds = words.number(row.summary.compile_s) if row.summary.compile_s > 0 else ""
-    return [seconds + "\nwarm cache" * row.summary.cache_warm, rate]
+def _cell(row: Row | None, figure: Callable[[Row], str]) -> str:
+    return "" if row is None else figure(row) if row.summary else row.record.status
+
+
+def _compile_seconds(row: Row) -> str:
+    return words.number(row.figures.compile_s) + "\nwarm cache" * row.figures.cache_warm
+
+
+def _samples_per_second(row: Row) -> str:
+    return words.number(row.samples_per_s) if row.samples_per_s else ""
 
 
 def machines(rows: Sequence[Row]) -> Iterator[Grid]:
@@ -109,9 +111,9 @@ def machines(rows: Sequence[Row]) -> Iterator[Grid]:
             "runs": words.listing((row.run for row in own), 20),
             "measured": _span(dates),
             "CPU": machine.cpu and f"{machine.cpu}, {words.count(machine.cores, 'core')}",
-            "memory": machine.memory_mb and f"{machine.memory_mb:,} MB",
+            "memory": machine.memory_mb and f"{machine.memory_mb:,} MiB",
             "GPU": machine.gpu,
-            "GPU memory": machine.gpu_memory_mb and f"{machine.gpu_memory_mb:,} MB",
+            "GPU memory": machine.gpu_memory_mb and f"{machine.gpu_memory_mb:,} MiB",
             "GPU clock": clocks and f"{_span(clocks)} MHz",
             "driver": machine.driver,
             "system": machine.system,

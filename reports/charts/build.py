@@ -1,6 +1,7 @@
 """From contests and a metric to a chart. Each function gives None where the chart would be empty."""
 
 import statistics
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -28,23 +29,21 @@ def lines(
     slices: Sequence[Slice], metric: Metric, *, title: str = "", keep: Filter = _any, refusals: bool = False
 ) -> Chart | None:
     """A panel for each slice. They must lie along the same key."""
-    # A baseline's speedup over itself is not yet a chart.
-    least = 1 + metric.ratios
-    slices = [line for line in slices if sum(len(_read([c], metric, keep)) >= least for c in line.contests) > 1]
+    on_line = {line: values for line in slices if (values := _read_line(line, metric, keep))}
+    contests = [contest for line in on_line for contest in line.contests]
+    values, cut = _fastest_series(contests, {row: v for own in on_line.values() for row, v in own.items()}, MAX_LINES)
+    slices = [line for line, own in on_line.items() if not values.keys().isdisjoint(own)]
     if not slices:
         return None
-    contests = [contest for line in slices for contest in line.contests]
-    values, cut = _fastest_series(contests, _read(contests, metric, keep), MAX_LINES)
     shared, titles = _titles(
         [line.contests[0] for line in slices], [_followers(line) for line in slices], slices[0].key
     )
     panels = []
     for line, name in zip(slices, titles, strict=True):
         placed = [(row, contest.point[line.key]) for contest in line.contests for row in contest.rows]
-        marks = [Mark(row.label, x, values[row]) for row, x in placed if row in values]
+        marks = [Mark(row.label, x, values[row]) for row, x in placed if row in values and row in on_line[line]]
         refused = [(row.label, x) for row, x in placed if refusals and keep(row) and row.record.status == "unsupported"]
-        if marks:
-            panels.append(Panel(name, marks, [c.point[line.key] for c in line.contests], refused=refused))
+        panels.append(Panel(name, marks, [c.point[line.key] for c in line.contests], refused=refused))
     axis = words.key_name(slices[0].key)
     title = title or metric.title(axis)
     footnote = _footnote(values, metric, cut)
@@ -117,6 +116,15 @@ def _read(contests: Sequence[Contest], metric: Metric, keep: Filter) -> dict[Row
     """Nothing if every value is zero, as the memory of a tiny case may be."""
     values = {row: value for contest in contests for row in contest.ranked if keep(row) and (value := metric.read(row))}
     return values if any(value.value for value in values.values()) else {}
+
+
+def _read_line(line: Slice, metric: Metric, keep: Filter) -> dict[Row, Estimate]:
+    """Without variants that were tried at one point only: they belong to another slice, which crosses this one."""
+    tried = Counter(row.label for contest in line.contests for row in contest.rows)
+    values = _read(line.contests, metric, lambda row: keep(row) and tried[row.label] > 1)
+    # A baseline's speedup over itself is not yet a chart.
+    points = sum(sum(row in values for row in contest.ranked) > metric.ratios for contest in line.contests)
+    return values if points > 1 else {}
 
 
 def _fastest_series(

@@ -55,5 +55,5 @@ _RANGE = "the range across processes"
 TIME = Metric("Time", "median time (ms)", _time)
 RATE = Metric("Samples per second", "samples per second", _rate)
 COMPILE_TIME = Metric("Compile time", "compile time (s)", _compile_time, whiskers="")
-PEAK_MEMORY = Metric("Peak memory", "peak memory (MB)", _memory("peak_memory_mb"), _RANGE)
-PROCESS_MEMORY = Metric("GPU memory of the process", "process memory (MB)", _memory("process_memory_mb"), _RANGE)
+PEAK_MEMORY = Metric("Peak memory", "peak memory (MiB)", _memory("peak_memory_mb"), _RANGE)
+PROCESS_MEMORY = Metric("GPU memory of the process", "process memory (MiB)", _memory("process_memory_mb"), _RANGE)

@@ -56,7 +56,7 @@ def draw_lines(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
         # Not seaborn's lineplot, which would join the points on either side of a case that did not run.
         ax.plot(panel.places, values.to_numpy(), **look(styles[label]))
     colours = [styles[mark.label].colour for mark in panel.marks]
-    ax.vlines([mark.place for mark in panel.marks], *_whiskers(panel.marks), colors=colours, linewidth=0.9)
+    ax.vlines([mark.place for mark in panel.marks], *_whiskers(panel.marks), colors=colours, linewidth=0.9, zorder=1.5)
 
 
 def draw_refusals(ax: Axes, panel: Panel, styles: Mapping[str, Style], labels: Sequence[str]) -> None:
@@ -91,5 +91,5 @@ def draw_dots(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
         ax.axhspan(row - 0.5, row + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
     for label, marks in grouped(panel.marks, lambda mark: mark.label).items():
         heights = [mark.place + offsets[label] for mark in marks]
-        ax.hlines(heights, *_whiskers(marks), colors=styles[label].colour, linewidth=0.9)
+        ax.hlines(heights, *_whiskers(marks), colors=styles[label].colour, linewidth=0.9, zorder=1.5)
         ax.plot([mark.estimate.value for mark in marks], heights, **look(styles[label], joined=False))

@@ -94,8 +94,9 @@ def _kinds(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:
     others = [contest for contest in measured if contest not in only_ladders]
     if strays := [contest for contest in others if contest not in on_lines]:
         # A list of shapes is best read whole, even where some of them happen to line up.
-        shapes = max(map(len, grouped(others, lambda contest: (contest.case.dtype, contest.case.mode)).values()))
-        yield from _case_by_case(others if shapes <= 2 * ROWS_A_PANEL else strays, speedups)
+        lists = [group for group in _by_type_and_mode(others) if not on_lines.issuperset(group)]
+        short = max(map(len, lists)) <= 2 * ROWS_A_PANEL
+        yield from _case_by_case([contest for group in lists for contest in group] if short else strays, speedups)
     yield from _along_axes(slices, speedups)
     ladder = partial(build.bars, metric=metrics.TIME, title="The fusion ladder", keep=_is_rung, order=_rung)
     yield _kind(LADDER, ladder, ladders)
@@ -145,8 +146,12 @@ def _case_by_case(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_
     yield _kind(TIME, partial(build.dots, metric=metrics.TIME), _dot_panels(contests))
 
 
+def _by_type_and_mode(contests: Sequence[Contest]) -> list[list[Contest]]:
+    return list(grouped(contests, lambda contest: (contest.case.dtype, contest.case.mode)).values())
+
+
 def _dot_panels(contests: Sequence[Contest]) -> list[Sequence[Contest]]:
-    groups = list(grouped(contests, lambda contest: (contest.case.dtype, contest.case.mode)).values())
+    groups = _by_type_and_mode(contests)
     if max(map(len, groups)) < 3:
         return _chunks(contests, ROWS_A_PANEL)
     turns = itertools.zip_longest(*(_chunks(group, ROWS_A_PANEL) for group in groups))

@@ -54,7 +54,8 @@ def styles(rows: Iterable[Row]) -> dict[str, Style]:
         for label, (base, replayed) in sorted(variants.items(), key=lambda item: (bases.index(item[1][0]), item[1][1])):
             # Markers run on from one implementation to the next, so that a print in grey still tells them apart.
             marker = MARKERS[(taken + bases.index(base)) % len(MARKERS)]
-            dashes = GRAPH_DASHES if replayed else DASHES[bases.index(base) % len(DASHES)]
+            twinned = replayed and (base, False) in variants.values()
+            dashes = GRAPH_DASHES if twinned else DASHES[bases.index(base) % len(DASHES)]
             result[label] = Style(colour, marker, dashes, replayed)
         taken += len(bases)
     return result

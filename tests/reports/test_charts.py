@@ -79,6 +79,18 @@ def test_a_user_s_sweep_is_drawn_along_what_varies(axes, title, form):
     assert (chart.title, chart.form) == (title, form)
 
 
+def test_a_slice_that_crosses_a_line_leaves_no_stray_points_on_it():
+    records = grid(PAIR, seq_length=[1, 2, 4]) + grid(["scan none", "scan gates"], seq_length=[2])
+    (chart,) = charts_of(records, "Time")
+    assert {mark.label for mark in chart.panels[0].marks} == set(PAIR)
+    assert charts_of(records, "The fusion ladder")
+
+
+def test_one_race_beside_a_sweep_gets_bars():
+    records = grid(PAIR, seq_length=[1, 2, 4]) + grid(PAIR, mode=["train_step"])
+    assert sorted(chart.form for chart in charts_of(records, "Time")) == ["bars", "lines"]
+
+
 def test_nothing_to_compare_gives_no_chart():
     assert charts_of([record()]) == []
     assert charts_of([record(status="unsupported", hidden_size=size) for size in (1, 2, 3)]) == []
