@@ -157,7 +157,8 @@ def expand(overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: 
             twin = unique.setdefault(case.identity, case)
             if (twin.seed, twin.timing) != (case.seed, case.timing) and twin.sweep == case.sweep:
                 raise UsageError(
-                    "A case has one record in a run, so only timing.kind of seed and timing can be swept. Make a run for each value."
+                    "Cases that differ only in seed, or in a timing key other than kind, would share one record. "
+                    "Make a run for each value."
                 )
             if case.invalid and not twin.invalid:
                 raise UsageError(case.invalid)

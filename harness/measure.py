@@ -88,8 +88,9 @@ def _judge_trace(prepared: Prepared, trace: Trace, median_ms: float) -> Outcome 
     """A failure, if what ran on the GPU is at odds with the row's label or its time."""
     if not trace.kernels:
         return Outcome("wrong", "A step launched no GPU kernel. Do the work in step(), or measure it with device=cpu.")
-    # Tracing stretches short kernels, so only a wide gap counts.
-    if trace.busy_ms > 3 * median_ms + 0.1:
+    # Tracing stretches short kernels, and another process can stretch any, so only a wide gap that repeats counts.
+    limit_ms = 3 * median_ms + 0.1
+    if trace.busy_ms > limit_ms and all(trace_step(prepared).busy_ms > limit_ms for _ in range(3)):
         gap = f"A step keeps the GPU busy for {trace.busy_ms:.3g} ms but was timed at {median_ms:.3g} ms."
         return Outcome("wrong", f"{gap} Make wait() wait for all of its work.")
     reason = prepared.fallback(trace.kernels)

@@ -72,7 +72,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Record:
-    """Only an `ok` record has processes. `choice` is what a search settled on, and `log` the end of a failure's output."""
+    """Only an `ok` record has processes. `choice` is what a search settled on, and `log` a failure's output."""
 
     case: Case
     status: Status

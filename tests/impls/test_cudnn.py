@@ -1,0 +1,116 @@
+"""The binding, against the real libcudnn. Descriptors need no GPU."""
+
+from ctypes import byref, c_int, c_void_p
+from itertools import product
+
+import numpy as np
+import pytest
+
+pytest.importorskip("cupy")
+
+from layerbench.impls.base import Problem, Unsupported
+from layerbench.impls.cudnn import Cudnn, descriptors
+from layerbench.impls.cudnn.library import CudnnError, call, cudnn_version
+from layerbench.impls.engine.cublas import _describe
+from layerbench.impls.layers import RNN, Network
+
+
+def read_back(descriptor):
+    names = ["algo", "cell", "bias", "direction", "input", "type", "compute", "math", "inputs", "hidden", "projection", "layers"]
+    values, padded = [c_int(-1) for _ in names], c_int(-1)
+    call("GetRNNDescriptor_v8", descriptor, *map(byref, values), byref(c_void_p()), byref(padded))
+    return {name: value.value for name, value in zip(names, values, strict=True)} | {"padded": padded.value}
+
+
+def test_the_library_is_cudnn_9():
+    assert cudnn_version().startswith("9.")
+
+
+@pytest.mark.parametrize(("cell", "bias"), list(product(descriptors.CELLS, descriptors.BIASES)))
+def test_an_rnn_descriptor_holds_the_layer(cell, bias):
+    layer = RNN(cell, 7, num_layers=3, bidirectional=True, bias=bias)
+    held = read_back(descriptors.rnn_descriptor(layer, 5, "fp32", "standard", True, None))
+    # The numbers are those of cudnn_adv.h.
+    assert held == {
+        "algo": 0,
+        "cell": ["relu", "tanh", "lstm", "gru"].index(cell),
+        "bias": ["none", "input", "double", "recurrent"].index(bias),
+        "direction": 1,
+        "input": 0,
+        "type": 0,
+        "compute": 0,
+        "math": 3,
+        "inputs": 5,
+        "hidden": 7,
+        "projection": 7,
+        "layers": 3,
+        "padded": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [("fp64", (1, 1, 0)), ("fp32", (0, 0, 3)), ("tf32", (0, 0, 0)), ("fp16", (2, 0, 1)), ("bf16", (9, 0, 1))],
+)
+def test_each_type_has_its_storage_compute_and_math(dtype, expected):
+    held = read_back(descriptors.rnn_descriptor(RNN("gru", 8, skip_input=True), 8, dtype, "standard", False, None))
+    assert (held["type"], held["compute"], held["math"]) == expected
+    assert held["input"] == 1
+
+
+def test_each_algorithm_has_its_number():
+    layer = RNN("lstm", 64)
+    held = [read_back(descriptors.rnn_descriptor(layer, 64, "fp32", name, False, None)) for name in descriptors.ALGORITHMS]
+    assert [one["algo"] for one in held] == [0, 1, 2, 3]
+
+
+def test_a_sequence_descriptor_holds_the_lengths():
+    descriptor = descriptors.sequence_descriptor((5, 3, 4), "fp16", [2, 5, 1])
+    fields, lengths = [c_int() for _ in range(5)], (c_int * 3)()
+    call("GetRNNDataDescriptor", descriptor, *map(byref, fields), 3, lengths, byref(c_void_p()))
+    assert [field.value for field in fields] == [2, 0, 5, 3, 4]
+    assert list(lengths) == [2, 5, 1]
+
+
+def test_a_failed_call_names_itself_and_the_status():
+    with pytest.raises(CudnnError, match=r"cudnnSetRNNDataDescriptor failed with CUDNN_STATUS_BAD_PARAM"):
+        descriptors.sequence_descriptor((5, 3, 4), "fp32", [2, 6, 1])
+
+
+def test_too_long_a_sequence_is_unsupported():
+    problem = Problem(Network((65536, 1, 1), (RNN("gru", 1),)), device="gpu")
+    assert "65,535" in Cudnn().unsupported(problem)
+
+
+@pytest.mark.parametrize(
+    ("view", "expected"),
+    [
+        (lambda a: a, (False, 12)),
+        (lambda a: a[:, 4:8], (False, 12)),
+        (lambda a: a[:, 4:8].T, (True, 12)),
+        (lambda a: a[:, 4:5], (False, 12)),
+        (lambda a: a[:, 4:5].T, (True, 12)),
+        (lambda a: a[:1, 4:8], (False, 4)),
+    ],
+)
+def test_cublas_is_told_how_a_view_is_stored(view, expected):
+    assert _describe(view(np.zeros((3, 12), np.float32))) == expected
+
+
+@pytest.mark.gpu
+def test_a_refusal_is_unsupported_and_names_the_status():
+    problem = Problem(Network((8, 16, 512), (RNN("lstm", 512),)), "fp16", device="gpu")
+    with pytest.raises(Unsupported, match=r"CUDNN_STATUS_NOT_SUPPORTED.*Try impl.algo=best"):
+        Cudnn("persist_small_h").prepare(problem)
+
+
+@pytest.mark.gpu
+def test_a_persistent_label_is_refused_to_a_loop_of_launches():
+    from layerbench.impls.cudnn.persistence import stepping_passes
+
+    problem = Problem(Network((32, 16, 128), (RNN("lstm", 128),)), "fp32", "forward_backward", "gpu")
+    passes = {}
+    for algo in ("standard", "persist_small_h"):
+        (stage,) = Cudnn(algo).prepare(problem).stages
+        passes[algo] = stepping_passes(stage.op, stage.tensors)
+    assert passes == {"standard": ["forward", "backward"], "persist_small_h": []}
