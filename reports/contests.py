@@ -1,7 +1,7 @@
 """Contests: the rows that did the same work in the same setting, and who won."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -99,6 +99,12 @@ def find_contests(rows: Iterable[Row]) -> list[Contest]:
     groups = grouped(tried, lambda row: (_setting(row), frozenset(_point(row.case).items())))
     contests = [Contest(setting, _point(rivals[0].case), rivals) for (setting, _), rivals in groups.items()]
     return sorted(contests, key=lambda contest: (contest.setting, _rank(contest.point)))
+
+
+def in_reading_order(rows: Sequence[Row], contests: Iterable[Contest]) -> list[Row]:
+    """Rivals together, fastest first, and then the rows that are in no contest."""
+    contested = (row for contest in contests for row in [*contest.ranked, *contest.rows])
+    return list(dict.fromkeys([*contested, *sorted(rows, key=lambda row: (row.record.status, row.label))]))
 
 
 def _setting(row: Row) -> Setting:

@@ -46,14 +46,15 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
     if throttled:
         why = words.listing(reason for reasons in throttled for reason in reasons)
         yield f"The driver held the GPU's clocks down in {words.count(len(throttled), 'case')} ({why})."
-    for source, own in grouped(rows, lambda row: row.source).items():
+    sources = grouped(rows, lambda row: row.source)
+    if len(sources) > 1:
+        yield "Runs that repeat a case, or differ in machine or libraries, are shown apart and never averaged."
+    for own in sources.values():
         if len(runs := list(dict.fromkeys(row.run for row in own))) > 1:
             yield (
                 f"Runs {words.listing(runs)} have the same machine and libraries and no case in common, so they are "
                 "read as one. Rivals from different runs were not interleaved."
             )
-        elif source and source == rows[0].source:
-            yield "Runs that repeat a case, or differ in machine or libraries, are shown apart and never averaged."
 
 
 def _time(row: Row) -> str:

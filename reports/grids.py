@@ -1,5 +1,6 @@
 """The page's small tables, as text ready to print."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -48,7 +49,8 @@ def mean_speedups(contests: Sequence[Contest], speedups: Speedups) -> Iterator[G
             columns |= {f"{dtype}, all modes": of_type} if len(by_mode) > 1 else {}
         if baseline is None or all(len(group) < 2 for name, group in columns.items() if "," not in name):
             continue
-        labels = sorted({row.label for contest in own for row in contest.ranked} - {baseline.label})
+        ran = Counter(row.label for contest in own for row in contest.ranked)
+        labels = sorted(label for label, cases in ran.items() if cases > 1 and label != baseline.label)
         cells = [grouped((row for c in group for row in c.ranked), lambda row: row.label) for group in columns.values()]
         sizes = [len(group) for group in columns.values()]
         rows = [

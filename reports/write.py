@@ -11,7 +11,7 @@ from layerbench.reports.baselines import find_speedups, parse_baseline
 from layerbench.reports.charts.model import SIGNATURE, Chart
 from layerbench.reports.charts.plan import plan_charts
 from layerbench.reports.charts.styles import styles
-from layerbench.reports.contests import find_contests
+from layerbench.reports.contests import find_contests, in_reading_order
 from layerbench.reports.page import Contents, Image, render
 from layerbench.reports.rows import Row, make_rows
 from layerbench.reports.spreadsheet import csv_bytes
@@ -28,12 +28,13 @@ def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = Non
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     csv_path, chart_folder = _companions(path)
     rows = make_rows({name: run.records for name, run in runs.items()})
+    contests = find_contests(rows)
+    rows = in_reading_order(rows, contests)
     table = rows_table(rows)
     # First, so that the figures are on disk whatever becomes of the drawing.
     _write(csv_path, csv_bytes(table))
 
     wanted = None if baseline is None else parse_baseline(baseline, rows)
-    contests = find_contests(rows)
     speedups = find_speedups(contests, wanted)
     sections = plan_charts(contests, speedups)
     images = _draw([chart for section in sections for chart in section.charts], rows, chart_folder.name)

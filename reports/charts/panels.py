@@ -56,7 +56,10 @@ def draw_lines(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
         # Not seaborn's lineplot, which would join the points on either side of a case that did not run.
         ax.plot(panel.places, values.to_numpy(), **look(styles[label]))
     colours = [styles[mark.label].colour for mark in panel.marks]
-    ax.vlines([mark.place for mark in panel.marks], *_whiskers(panel.marks), colors=colours, linewidth=0.9, zorder=1.5)
+    places, (lows, highs) = [mark.place for mark in panel.marks], _whiskers(panel.marks)
+    ax.vlines(places, lows, highs, colors=colours, linewidth=0.9, zorder=1.5)
+    # Whiskers at one place hide each other, and their caps still show whose ends where.
+    ax.scatter(places * 2, lows + highs, s=16, c=colours * 2, marker="_", linewidths=0.9, zorder=1.6)
 
 
 def draw_refusals(ax: Axes, panel: Panel, styles: Mapping[str, Style], labels: Sequence[str]) -> None:

@@ -79,6 +79,7 @@ def plan_charts(contests: Sequence[Contest], speedups: Speedups) -> list[Section
     sections = []
     for title, text in SECTIONS.items():
         own = [chart for kind, made in zip(kinds, charts, strict=True) if kind.section == title for chart in made]
+        own.sort(key=lambda chart: chart.form == "bars")
         if own or title in cut:
             sections.append(Section(title, text, own, advice * (title in cut)))
     return sections

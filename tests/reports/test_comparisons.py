@@ -109,12 +109,12 @@ def test_a_baseline_that_was_not_measured_is_refused_with_the_choices():
 
 def test_a_mean_over_fewer_cases_is_marked_and_makes_no_headline():
     records = [record(label, ms, seq_length=n) for n in range(1, 6) for label, ms in [("torch", 2 * 2**n), ("jax", 8)]]
-    records.append(record("cudnn best", 0.04, seq_length=1))
+    records += [record("cudnn best", 0.04, seq_length=n) for n in (1, 2)]
     contests = contests_of(*records)
     (grid,) = mean_speedups(contests, find_speedups(contests))
     cells = dict(grid.rows)
     assert cells["jax"].startswith("2.00×")
-    assert cells["cudnn best"].endswith("only 1 of 5")
+    assert cells["cudnn best"].endswith("only 2 of 5")
     assert "jax is 2.00× as fast as torch, by geometric mean over 5 cases" in told(*records)
 
 

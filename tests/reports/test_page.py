@@ -84,7 +84,7 @@ def test_the_table_filters_pages_and_opens_rows(visit, report):
     page.fill("#search", "GRU seq_length=256")
     assert len(column(page, "impl")) == 6
     page.get_by_label("impl", exact=True).select_option("tensorflow")
-    assert column(page, "variant") == ["", "xla"]
+    assert column(page, "variant") == ["xla", ""]
     page.locator("#table .case").last.click()
     assert "impl=tensorflow" in page.inner_text("#table .details code")
     page.fill("#search", "nothing like this")

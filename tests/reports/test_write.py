@@ -48,6 +48,17 @@ def test_a_place_that_cannot_be_written_is_the_user_s_to_mend(tmp_path, name):
         write_report({"run": Run([record()])}, tmp_path / name)
 
 
+def test_the_csv_keeps_rivals_together_fastest_first(tmp_path):
+    records = [
+        record("torch", status="unavailable"),
+        record("scan full", status="wrong"),
+        record(ms=2),
+        record("jax", 1),
+    ]
+    write_report({"run": Run(records)}, tmp_path / "report.html")
+    assert list(pd.read_csv(tmp_path / "results.csv")["impl"]) == ["jax", "numpy", "scan", "torch"]
+
+
 def test_the_same_case_in_two_runs_keeps_both_times(tmp_path):
     write_report({"before": Run([record(ms=1)]), "after": Run([record(ms=3)])}, tmp_path / "report.html")
     assert pd.read_csv(tmp_path / "results.csv").set_index("run")["median_ms"].to_dict() == {"before": 1, "after": 3}
