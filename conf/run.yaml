@@ -23,10 +23,16 @@ hydra:
         --config-dir DIR    also look for sweep/, impl/ and Python modules in DIR
         --cfg job           print the config; --resolve, --package and --info are Hydra's too
 
-      == Groups (GROUP=OPTION) ==
-      workload: rnn
-      impl: $IMPLS
-      sweep: $SWEEPS
+      A key's first value below is its default.
 
-      == Keys (KEY=VALUE) ==
-      $CONFIG
+      workload=NAME, and workload.KEY=VALUE
+      $WORKLOADS
+
+      impl=NAME, and impl.KEY=VALUE. Left out, all race; your own class is impl._target_=module.Class
+      $IMPLS
+
+      sweep=NAME. A key on the command line pins that axis
+      $SWEEPS
+
+      Other keys
+      $KEYS

@@ -39,6 +39,9 @@ class RnnSchema:
     states: bool = False
 
 
+WORKLOADS = {"rnn": RnnSchema}
+
+
 @dataclass
 class ImplSchema:
     """`frameworks` maps each device that the implementation runs on to the module that its workers import."""
@@ -112,9 +115,9 @@ class RunSchema:
 
 
 def register() -> None:
-    schemas = {
+    schemas: dict[str, type] = {
         "run": RunSchema,
-        "rnn": RnnSchema,
+        **WORKLOADS,
         "cudnn": CudnnSchema,
         "scan": ScanSchema,
         "tensorflow": TensorFlowSchema,

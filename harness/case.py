@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from layerbench.harness.workloads import build_network
 from layerbench.impls.base import Device, Mode, Problem
@@ -15,6 +16,7 @@ from layerbench.impls.timer import Kind
 Values = Mapping[str, Any]
 META_KEYS = ("_target_", "frameworks")
 """The keys of an implementation's config that are not arguments of its class."""
+KEYWORDS = ("true", "false", "null", "nan", "inf")
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Case:
         return self.target.startswith("layerbench.impls.")
 
     def problem(self) -> Problem:
-        network = build_network(self.workload.name, self.workload.values, self.seed)
+        network = build_network(self.workload.name, self.workload.values)
         return Problem(network, self.dtype, self.mode, self.device, self.seed)
 
     def overrides(self) -> list[str]:
@@ -92,7 +94,8 @@ class Case:
         default = Timing()
         pins = {"workload": self.workload.name} | {f"workload.{k}": v for k, v in self.workload.changes().items()}
         # A user's class may have been given an option that its YAML file lacks.
-        group = "impl" if self.built_in or self.invalid else "++impl"
+        ours = self.target.startswith(f"layerbench.impls.{self.impl.name}.")
+        group = "impl" if ours or (self.invalid and "_target_" not in self.impl.values) else "++impl"
         pins |= {"impl": self.impl.name} | {f"{group}.{k}": v for k, v in self.impl.changes().items()}
         pins |= {"dtype": self.dtype, "mode": self.mode, "device": self.device}
         pins |= {f"timing.{k}": v for k, v in asdict(self.timing).items() if v != getattr(default, k)}
@@ -105,19 +108,6 @@ class Case:
         folders = [word for folder in self.config_dirs for word in ("--config-dir", folder)]
         return shlex.join(["layerbench", "run", *folders, *self.overrides()])
 
-    @classmethod
-    def from_json(cls, data: Values) -> Self:
-        def choice(item: Values) -> Choice:
-            return Choice(item["name"], dict(item["values"]), tuple(item["changed"]))
-
-        nested = {
-            "workload": choice(data["workload"]),
-            "impl": choice(data["impl"]),
-            "timing": Timing(**data["timing"]),
-            "config_dirs": tuple(data["config_dirs"]),
-        }
-        return cls(**{**data, **nested})
-
 
 def override_text(value: Any) -> str:
     """A value as Hydra's override grammar reads it back."""
@@ -126,16 +116,11 @@ def override_text(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{key}:{override_text(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
-        return json.dumps(value)
-    if all(part.isidentifier() for part in value.split(".")) and value.lower() not in (
-        "true",
-        "false",
-        "null",
-        "nan",
-        "inf",
-    ):
+        return json.dumps(value, default=str)
+    if re.fullmatch(r"[A-Za-z_][\w.]*", value, re.ASCII) and value.lower() not in KEYWORDS:
         return value
-    return "'" + value.replace("'", "\\'") + "'"
+    # Hydra takes a backslash as an escape only where it comes before a quote.
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + "\\'" * len(found[2]), value) + "'"
 
 
 def _digest(value: Any) -> str:

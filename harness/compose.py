@@ -1,54 +1,41 @@
-"""Composing configs with Hydra, and parsing its overrides."""
+"""Composing configs with Hydra."""
 
-import difflib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Sequence
+from functools import cache
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Transformer
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from layerbench.conf import schema
-from layerbench.harness.errors import UsageError
+from layerbench.harness.errors import UsageError, first_line
 
-MAX_CASES = 20_000
-ALIASES = {"workload.seqLength": "workload.seq_length", "workload.hiddenSize": "workload.hidden_size"}
 VERSION_BASE = "1.3"
+RACE, CUSTOM = "race", "custom"
+"""The two options of `impl` that name no class of their own."""
+# Hydra asserts, among other things, that a file holds a mapping.
+UNREADABLE = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError, AssertionError)
 
 
-@dataclass(frozen=True)
-class Axis:
-    """One override, with each value that it sweeps. `prefix` is Hydra's `+` or `++`, or empty."""
-
-    key: str
-    values: list[Any]
-    prefix: str = ""
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """Advice for a word that is not among the known ones."""
-    known = sorted(known)
-    nearest = difflib.get_close_matches(word, known, 1, 0.7)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Use one of {', '.join(known)}."
-
-
-def too_many_cases() -> UsageError:
-    return UsageError(f"The sweep has more than {MAX_CASES:,} cases, the limit for one run. Split it into several.")
+def _explain(error: BaseException) -> str:
+    """Hydra wraps the error that names the key, and follows its own with a page of search paths."""
+    if isinstance(error, UnicodeError):
+        return "a file is not UTF-8 text. Save it as UTF-8."
+    cause = error.__cause__ or error.__context__
+    text = " ".join(str(error).split("Config search path")[0].split("full_key:")[0].split()).rstrip(".")
+    if isinstance(cause, ConfigKeyError) and str(cause.full_key).startswith("sweep."):
+        return f"{cause.key} is not a part of a sweep. Put it under axes, rows or impls."
+    if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+        text = f"{cause.full_key}: {first_line(cause)}"
+    return f"{text or 'a file is not a mapping of keys to values'}. Check that config."
 
 
 class Composer:
@@ -64,6 +51,7 @@ class Composer:
             if not Path(folder).is_dir():
                 raise UsageError(f"--config-dir {folder} is not a folder. Name the one that holds sweep/ or impl/.")
             search_path.append("command-line", f"file://{Path(folder).resolve()}")
+        self.config_dirs = tuple(str(Path(folder).resolve()) for folder in config_dirs)
         self.loader = ConfigLoaderImpl(search_path)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         self._options: dict[str, list[str]] = {}
@@ -78,40 +66,28 @@ class Composer:
         """The whole config, Hydra's own node included. It is shared: copy it before changing it."""
         key = tuple(overrides)
         if key not in self._composed:
+            self._refuse_hidden_files(key)
             try:
                 self._composed[key] = self.loader.load_configuration("run", list(key), RunMode.RUN, from_shell=False)
-            except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-                cause = " ".join(str(error).split("Config search path")[0].split())
-                raise UsageError(f"Cannot compose {' '.join(key)}: {cause.rstrip('.')}. Check that config.") from None
+            except UNREADABLE as error:
+                raise UsageError(f"Cannot compose {' '.join(key)}: {_explain(error)}") from None
         return self._composed[key]
 
-    def parse(self, text: str) -> Axis:
-        key, equals, value = text.partition("=")
-        # A folder's name is taken as typed: Hydra's grammar refuses many that a file system allows.
-        if key == "out" and equals and value != "null" and not value.startswith(("'", '"')):
-            return Axis(key, [value])
-        try:
-            override = OverridesParser.create(self.loader).parse_override(text)
-            values = self._values(override)
-        except (HydraException, ValueError) as error:
-            raise UsageError(
-                f"Cannot read {text!r}: {first_line(error)}. Write KEY=VALUE, and quote odd values."
-            ) from None
-        if override.is_delete():
-            raise UsageError(f"{text} would delete a key. Give it a value, or leave it out.")
-        if len(values) > MAX_CASES:
-            raise too_many_cases()
-        if not values:
-            raise UsageError(f"{text} gives no values. Widen it.")
-        key = override.get_key_element()
-        return Axis(
-            ALIASES.get(key, key), values, "++" if override.is_force_add() else "+" if override.is_add() else ""
-        )
+    def _refuse_hidden_files(self, overrides: Sequence[str]) -> None:
+        """Hydra takes the first file of a name, and ours come first: the user's would be ignored without a word."""
+        ours = Path(schema.__file__).resolve().parent
+        for folder, override in product(map(Path, self.config_dirs), overrides):
+            group, _, option = override.partition("=")
+            name = Path(group, f"{option}.yaml")
+            if self.options(group) and folder != ours and (ours / name).is_file() and (folder / name).is_file():
+                raise UsageError(f"{folder / name} has the name of a built-in {group}. Rename it.")
 
-    @staticmethod
-    def _values(override: Override) -> list[Any]:
-        if not override.is_sweep_override():
-            return [override.value()]
-        if not override.is_discrete_sweep():
-            raise ValueError("it is not a list of values")
-        return list(islice(override.sweep_iterator(Transformer.encode), MAX_CASES + 1))
+
+@cache
+def _built_in() -> Composer:
+    return Composer(())
+
+
+def composer_for(config_dirs: Sequence[str]) -> Composer:
+    """Composing takes a tenth of a second, so our own configs are kept. A user's may change between calls."""
+    return Composer(config_dirs) if config_dirs else _built_in()

@@ -14,17 +14,21 @@ from layerbench.harness.records import record_files
 def _new_folder(plan: Plan) -> Path:
     name = re.sub(r"\W+", "_", plan.cases[0].sweep or plan.cases[0].workload.name) if plan.cases else "empty"
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name}"
-    for attempt in count(1):
-        folder = Path("runs", stem if attempt == 1 else f"{stem}_{attempt}")
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            break
-    return folder
+    Path("runs").mkdir(exist_ok=True)
+    folder, attempts = Path("runs", stem), count(2)
+    while True:
+        try:
+            # Making it is what claims it, so that two runs started together never share one.
+            folder.mkdir()
+        except FileExistsError:
+            folder = Path("runs", f"{stem}_{next(attempts)}")
+        else:
+            return folder
 
 
 def _refuse_overwriting(plan: Plan, folder: Path) -> None:
     stored = {path.stem for path in record_files(folder)}
-    if plan.sharded and stored:
+    if plan.shards > 1 and stored:
         # Shards share a folder, and each adds only its own cases.
         taken = any(case.identity in stored for case in plan.cases)
     else:

@@ -12,6 +12,7 @@ import numpy as np
 
 from layerbench.harness import frameworks, nvml
 from layerbench.harness.case import Case
+from layerbench.harness.floor import least_cpu_ms
 from layerbench.harness.records import Process, Trace
 from layerbench.harness.tasks import Outcome, load_example
 from layerbench.harness.trace import trace_step
@@ -139,6 +140,10 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
         return Outcome("wrong", f"After timing, on other data, {after.failure}.")
 
     samples_ms = [round(1e3 * seconds, 6) for seconds in samples]
+    # On a GPU the trace shows this.
+    if case.device == "cpu" and statistics.median(samples_ms) < least_cpu_ms(problem):
+        advice = "Do all the work in every step(), and make wait() wait for it."
+        return Outcome("wrong", f"A step took less time than this CPU needs for its arithmetic. {advice}")
     trace = None
     if traced and case.device == "gpu":
         try:
@@ -148,5 +153,5 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
         if trace and (failure := _judge_trace(timed, trace, statistics.median(samples_ms))):
             return replace(failure, trace=trace)
     worst = max(before.error, after.error)
-    process = Process(samples_ms, worst, compile_s, timed.cache_was_warm(), peak_mb, process_mb, state)
+    process = Process(samples_ms, worst, compile_s, bool(timed.cache_was_warm()), peak_mb, process_mb, state)
     return Outcome(process=process, trace=trace, notes=notes)

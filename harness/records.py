@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from layerbench.harness.case import Case
+from layerbench.harness.decode import decode
 from layerbench.harness.errors import UsageError
 from layerbench.impls.files import write_atomically
 
@@ -46,12 +47,6 @@ class Process:
     peak_memory_mb: float | None
     process_memory_mb: float | None
     gpu: GpuState | None = None
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        if not data["samples_ms"] or not 0 < min(data["samples_ms"]) <= sum(data["samples_ms"]) < float("inf"):
-            raise ValueError("its samples are not all positive times")
-        return cls(**{**data, "gpu": data["gpu"] and GpuState(**data["gpu"])})
 
 
 @dataclass(frozen=True)
@@ -98,17 +93,18 @@ class Record:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         """Raises ValueError, KeyError or TypeError for anything but a whole record."""
+        if not isinstance(data, Mapping) or type(data["format_version"]) is not int:
+            raise ValueError("it is not a record")
         if data["format_version"] > FORMAT_VERSION:
             raise ValueError(f"it has format {data['format_version']}, from a newer layerbench; upgrade to read it")
-        if data["status"] not in get_args(Status) or (data["status"] == "ok") != bool(data["processes"]):
-            raise ValueError(f"its status, {data['status']!r}, does not fit its measurements")
-        nested = {
-            "case": Case.from_json(data["case"]),
-            "processes": [Process.from_json(process) for process in data["processes"]],
-            "trace": data["trace"] and Trace(**data["trace"]),
-            "machine": Machine(**data["machine"]),
-        }
-        return cls(**{key: data[key] for key in cls.__dataclass_fields__} | nested)
+        record = decode(cls, data)
+        if record.status not in get_args(Status) or (record.status == "ok") != bool(record.processes):
+            raise ValueError(f"its status, {record.status!r}, does not fit its measurements")
+        if any(min(process.samples_ms, default=0) <= 0 for process in record.processes):
+            raise ValueError("its samples are not all positive times")
+        if data["id"] != record.case.identity:
+            raise ValueError("its case is not the one that its id was made from")
+        return record
 
 
 @dataclass(frozen=True)
@@ -125,17 +121,21 @@ def save_record(folder: Path, record: Record) -> None:
 
 
 def record_files(folder: Path) -> list[Path]:
-    return sorted((folder / "records").glob("*.json"))
+    # Shortest first, so that a record comes before any copy of it.
+    return sorted((folder / "records").glob("*.json"), key=lambda path: (len(path.name), path.name))
 
 
 def read_records(folder: Path) -> Run:
     """Whatever records the folder holds, which may be none."""
-    run = Run([])
+    run, seen = Run([]), dict[str, Path]()
     for path in record_files(folder):
         try:
             if path.stat().st_size > MAX_RECORD_BYTES:
                 raise ValueError(f"it is over {MAX_RECORD_BYTES >> 20} MiB")
-            run.records.append(Record.from_json(json.loads(path.read_bytes())))
+            record = Record.from_json(json.loads(path.read_bytes()))
+            if (first := seen.setdefault(record.case.identity, path)) != path:
+                raise ValueError(f"it repeats the case of {first.name}")
+            run.records.append(record)
         except KeyError as error:
             run.skipped.append(f"{path} was skipped: it has no {error}.")
         except (OSError, ValueError, TypeError, RecursionError) as error:

@@ -1,155 +1,145 @@
-"""From one point of a sweep to its case."""
+"""From one job to its case."""
 
 import copy
 import json
-from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from layerbench.conf.schema import SweepSchema
 from layerbench.harness.case import META_KEYS, Case, Choice, Timing
-from layerbench.harness.compose import Composer, first_line, suggest
-from layerbench.harness.sweeps import ONLY, Point
-from layerbench.harness.validate import assign, keys_of, out_of_bounds, schema_fields
+from layerbench.harness.choices import impl_choice, plain, variant, workload_choice
+from layerbench.harness.compose import RACE, Composer
+from layerbench.harness.errors import UsageError, first_line, suggest
+from layerbench.harness.jobs import Job
+from layerbench.harness.validate import assign, check_bounds, keys_of, schema_fields, unknown_key
 from layerbench.impls.base import Device
 
-GROUPS = ("workload", "impl")
+
+def _group(pins: dict[str, Any], group: str) -> dict[str, Any]:
+    return {key.partition(".")[2]: value for key, value in pins.items() if key.startswith(group + ".")}
 
 
-def _plain(node: DictConfig) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(node, resolve=True, throw_on_missing=True))
-
-
-def _choice(name: str, node: DictConfig, values: dict[str, Any]) -> Choice:
-    fields = schema_fields(node)
-
-    def is_default(key: str) -> bool:
-        if key not in fields or key in META_KEYS:
-            return False
-        default = fields[key].default
-        follows = isinstance(default, str) and default.startswith("${.")
-        return bool(values[key] == (values[str(default)[3:-1]] if follows else default))
-
-    return Choice(name, values, tuple(key for key in values if not is_default(key)))
-
-
-def _variant(impl: Choice, node: DictConfig) -> str:
-    """The options that matter: every one that picks among names, and any other that is not at its default."""
-    named = {key for key, field in schema_fields(node).items() if "choices" in field.metadata}
-    words = []
-    for key, value in impl.values.items():
-        if key == "_target_":
-            words.append(str(value).rpartition(".")[2])
-        elif key in named:
-            words.append(value)
-        elif key in impl.changed and key not in META_KEYS and value is not False and value is not None:
-            words.append(key if value is True else f"{key}{value}" if isinstance(value, int) else f"{key}={value}")
-    return "+".join(words)
+def _reason(error: Exception) -> str:
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} has no value. Give it one."
+    if isinstance(error, OmegaConfBaseException):
+        return f"{error.full_key}: {first_line(error)}. Set it to a plain value."
+    return str(error)
 
 
 class Resolver:
-    """Builds the cases of one run, and keeps track of which keys its configs had."""
+    """Builds the cases of one run. `known_keys` gathers the keys that any of their configs had."""
 
-    def __init__(self, composer: Composer, config_dirs: tuple[str, ...], default_device: Device) -> None:
-        self._composer, self._config_dirs, self._default_device = composer, config_dirs, default_device
+    def __init__(self, composer: Composer, default_device: Device) -> None:
+        self._composer, self._default_device = composer, default_device
         self._bases: dict[tuple[str, ...], tuple[DictConfig, set[str]]] = {}
         self.known_keys: set[str] = set()
 
-    def resolve(self, groups: Sequence[str], sweep: str, point: Point, added: Collection[str]) -> Case | None:
-        """`groups` are Hydra overrides, and `added` the keys given with `+`. None if `only` rules the point out."""
-        names = {group: str(point[group]) for group in GROUPS}
-        pins = {key: value for key, value in point.items() if key not in (*GROUPS, ONLY)}
-        for group, name in names.items():
-            options = [option for option in self._composer.options(group) if option != "race"]
+    def resolve(self, job: Job) -> Case | None:
+        """A bad value gives an invalid case. None if the point is only for another device."""
+        for group, name in (("workload", job.workload), ("impl", job.impl)):
+            options = [option for option in self._composer.options(group) if option != RACE]
             if name not in options:
-                return self._invalid(names, pins, sweep, f"{group}={name} does not exist. {suggest(name, options)}")
-        base, keys = self._base((*groups, *(f"{group}={name}" for group, name in names.items())))
-        self.known_keys |= keys
-        # An option that this implementation lacks is meant for a rival. A key that none has is refused later.
-        open_ended = not schema_fields(base.impl)
-        extra = {key for key in pins if open_ended and key in added and key.startswith("impl.")}
-        self.known_keys |= extra
-        pins = {key: value for key, value in pins.items() if key in keys or key in extra}
-        config = copy.deepcopy(base)
+                return self._invalid(job, job.pins, f"{group}={name} does not exist. {suggest(name, options)}")
+        base, keys = self._base(job)
+        pins = self._applicable(job, base, keys)
         try:
-            problems = [assign(config, key, value) for key, value in pins.items()]
-            nodes = {"": config, "timing.": config.timing, "workload.": config.workload, "impl.": config.impl}
-            problems += [out_of_bounds(node, prefix) for prefix, node in nodes.items()]
-            if reason := next(filter(None, problems), None):
-                raise ValueError(reason)
-            case = self._case(names, config, pins, sweep)
-            case.problem()
-        except OmegaConfBaseException as error:
-            return self._invalid(names, pins, sweep, f"{error.full_key}: {first_line(error)}. Set it to a plain value.")
-        except ValueError as error:
-            return self._invalid(names, pins, sweep, str(error), base) if self._wanted(point, base) else None
-        return case if point.get(ONLY, case.device) == case.device else None
+            case = self._valid(job, pins, base)
+        except (OmegaConfBaseException, ValueError) as error:
+            case = self._with_context(self._invalid(job, pins, _reason(error)), pins, base)
+        return case if job.point.only in (None, case.device) else None
 
-    def _base(self, overrides: tuple[str, ...]) -> tuple[DictConfig, set[str]]:
+    def _base(self, job: Job) -> tuple[DictConfig, set[str]]:
+        """The job's config before its values are set, and the keys that can be."""
+        overrides = (*job.overrides, f"workload={job.workload}", f"impl={job.impl}")
         if overrides not in self._bases:
             composed = self._composer.compose(overrides)
-            base = copy.deepcopy(composed)
             # Copying Hydra's own node, or a long sweep, for every case would be most of the work.
-            base._content.pop("hydra")  # type: ignore[union-attr]
-            base.sweep = type(OmegaConf.to_object(composed.sweep))()
-            self._bases[overrides] = base, set(keys_of(base))
+            base = copy.deepcopy(composed)
+            cast(dict[str, Any], base._content).pop("hydra")
+            base.sweep = SweepSchema()
+            # Another class under a built-in name would be a mislabelled row.
+            fixed = tuple(f"impl.{key}" for key in META_KEYS) if schema_fields(base.impl) else ()
+            self._bases[overrides] = base, {key for key in keys_of(base) if not key.startswith(fixed)}
         return self._bases[overrides]
 
-    def _device(self, asked: Any, impl: DictConfig) -> Device:
+    def _applicable(self, job: Job, base: DictConfig, keys: set[str]) -> dict[str, Any]:
+        """An option that this implementation lacks is meant for a rival. One that none has is refused later."""
+        if not schema_fields(base.impl):
+            keys = keys | {key for key in job.added | job.point.own if key.startswith("impl.")}
+        if stray := sorted(job.point.own - keys):
+            raise UsageError(f"In the sweep's entry for {job.impl}, {unknown_key(stray[0], keys)}")
+        self.known_keys |= keys
+        return {key: value for key, value in job.pins.items() if key in keys}
+
+    def _device(self, asked: Any, frameworks: Any) -> Device:
         if asked in ("cpu", "gpu"):
             return cast(Device, asked)
-        devices = list(impl.get("frameworks") or ["cpu"])
+        devices = list(frameworks) if isinstance(frameworks, dict | DictConfig) else []
         return self._default_device if self._default_device in devices else "gpu" if "gpu" in devices else "cpu"
 
-    def _wanted(self, point: Point, base: DictConfig) -> bool:
-        return ONLY not in point or bool(point[ONLY] == self._device(point.get("device"), base.impl))
-
-    def _case(self, names: dict[str, str], config: DictConfig, pins: Point, sweep: str) -> Case:
-        values = _plain(config.impl)
-        target, frameworks = values.get("_target_"), values.get("frameworks") or {"cpu": "numpy"}
-        if not isinstance(target, str) or "." not in target:
-            raise ValueError(f"impl={names['impl']} names no class. Give it a _target_ such as my_module.MyClass.")
+    def _valid(self, job: Job, pins: dict[str, Any], base: DictConfig) -> Case:
+        """Raises ValueError, or one of OmegaConf's errors, for a bad value."""
+        config = copy.deepcopy(base)
+        for key, value in pins.items():
+            assign(config, key, value)
+        check_bounds(config)
+        for group in ("timing", "workload", "impl"):
+            check_bounds(config[group], group + ".")
+        target = OmegaConf.select(config.impl, "_target_")
+        if not isinstance(target, str) or not all(target.rpartition(".")):
+            raise ValueError(f"impl={job.impl} names no class. Give it a _target_ such as my_module.MyClass.")
+        frameworks = plain(config.impl).get("frameworks") or {"cpu": "numpy"}
         if not isinstance(frameworks, dict) or not set(frameworks) <= {"cpu", "gpu"}:
             raise ValueError(f"impl.frameworks={frameworks} is not valid. Write it as {{cpu: numpy, gpu: cupy}}.")
-        asked = {key.split(".")[1] for key in pins if key.startswith("impl.")}
-        values = {key: value for key, value in values.items() if key not in META_KEYS or key in asked}
-        impl = _choice(names["impl"], config.impl, json.loads(json.dumps(values, allow_nan=False, default=str)))
-        device = self._device(config.device, config.impl)
-        return Case(
-            workload=_choice(names["workload"], config.workload, _plain(config.workload)),
+        impl = impl_choice(job.impl, config.impl, base.impl, {key.partition(".")[0] for key in _group(pins, "impl")})
+        device = self._device(config.device, frameworks)
+        case = Case(
+            workload=workload_choice(job.workload, config.workload),
             impl=impl,
             target=target,
-            framework=str(frameworks.get(device, "")),
-            variant=_variant(impl, config.impl),
+            framework=str(frameworks.get(device) or ""),
+            variant=variant(impl, config.impl),
             dtype=config.dtype,
             mode=config.mode,
             device=device,
             seed=config.seed,
-            timing=Timing(**_plain(config.timing)),
-            sweep=sweep,
-            config_dirs=self._config_dirs,
+            timing=Timing(**plain(config.timing)),
+            sweep=job.sweep,
+            config_dirs=self._composer.config_dirs,
         )
+        # Building the network finds the keys that contradict each other.
+        case.problem()
+        return case
 
-    def _invalid(
-        self, names: dict[str, str], pins: Point, sweep: str, reason: str, base: DictConfig | None = None
-    ) -> Case:
+    def _invalid(self, job: Job, pins: dict[str, Any], reason: str) -> Case:
         """A row that shows what was asked for, whatever its types."""
         # Through JSON, since a record cannot hold a NaN.
         asked = json.loads(json.dumps(pins, default=str), parse_constant=str)
+        workload, impl = _group(asked, "workload"), _group(asked, "impl")
+        words: dict[str, Any] = {key: str(asked[key]) for key in ("dtype", "mode") if key in asked}
+        return Case(
+            workload=Choice(job.workload, workload, tuple(workload)),
+            impl=Choice(job.impl, impl, tuple(impl)),
+            target="",
+            framework="",
+            timing=Timing(kind=cast(Any, str(asked.get("timing.kind", "latency")))),
+            sweep=job.sweep,
+            invalid=reason,
+            config_dirs=self._composer.config_dirs,
+            **words,
+        )
 
-        def choice(group: str) -> Choice:
-            values = {key.partition(".")[2]: value for key, value in asked.items() if key.startswith(group + ".")}
-            defaults = _plain(base.workload) if base is not None and group == "workload" else {}
-            return Choice(names[group], defaults | values, tuple(values))
-
-        impl = choice("impl")
-        case = Case(choice("workload"), impl, "", "", sweep=sweep, invalid=reason, config_dirs=self._config_dirs)
-        if base is not None:
-            variant = _variant(
-                replace(impl, values={k: str(v) if v is not True else v for k, v in impl.values.items()}), base.impl
-            )
-            case = replace(case, device=self._device(asked.get("device"), base.impl), variant=variant)
-        given: dict[str, Any] = {key: str(asked[key]) for key in ("dtype", "mode") if key in asked}
-        return replace(case, **given, timing=Timing(kind=asked.get("timing.kind", "latency")))
+    def _with_context(self, case: Case, pins: dict[str, Any], base: DictConfig) -> Case:
+        """An invalid case with the rest of its shape, its variant and its device, so that it reads like its rivals."""
+        shape = cast(dict[str, Any], OmegaConf.to_container(base.workload))
+        shape = {key: value for key, value in shape.items() if not str(value).startswith("${")}
+        return replace(
+            case,
+            workload=replace(case.workload, values=shape | dict(case.workload.values)),
+            variant=variant(case.impl, base.impl),
+            device=self._device(pins.get("device", base.device), OmegaConf.select(base.impl, "frameworks")),
+        )

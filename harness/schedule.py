@@ -1,20 +1,23 @@
 """Schedules cases: rivals share one reference and take turns, one process at a time."""
 
-import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from layerbench.harness.case import Case
-from layerbench.harness.errors import UsageError
+from layerbench.harness.floor import least_flop
 from layerbench.harness.machine import describe_machine
 from layerbench.harness.memory import cannot_fit
-from layerbench.harness.records import Record, read_records, save_record
+from layerbench.harness.records import Record, save_record
+from layerbench.harness.resume import finished_records
 from layerbench.harness.servers import InProcess, Key, Servers
 from layerbench.harness.tasks import Outcome, Task
+from layerbench.harness.turns import turn_on
+from layerbench.impls.base import Device
 
 Progress = Callable[[float, float, str], None]
 """Called with the processes done, their total, and what is measured next."""
@@ -22,21 +25,14 @@ Progress = Callable[[float, float, str], None]
 GPU_REFERENCE_FLOP = 3e9
 """Below this, the CPU has the reference before CUDA would have started."""
 MIN_UNTIMED_TIMEOUT_S = 600.0
-
-
-def _is_finished(record: Record) -> bool:
-    """What was unavailable may have been installed since, and an interrupted case lacks some processes."""
-    if record.status == "ok":
-        return len(record.processes) >= record.case.timing.processes
-    return record.status != "unavailable"
+ON_CPU: Key = ("numpy", "cpu")
+WAITING = "waiting for another run"
 
 
 def _reference_key(rivals: Sequence[Case]) -> Key:
-    network = rivals[0].problem().network
-    flop = 2 * math.prod(network.input_shape[:-1]) * sum(map(math.prod, network.weight_shapes().values()))
-    flop *= 1 if rivals[0].mode == "forward" else 3
+    flop = least_flop(rivals[0].problem())
     on_gpu = flop > GPU_REFERENCE_FLOP and any(case.device == "gpu" for case in rivals)
-    return ("cupy", "gpu") if on_gpu else ("numpy", "cpu")
+    return ("cupy", "gpu") if on_gpu else ON_CPU
 
 
 class _Scheduler:
@@ -68,6 +64,12 @@ class _Scheduler:
 
     def _untimed(self, task: Task, case: Case) -> Outcome:
         return self._servers.execute(task, max(case.timing.timeout_s, MIN_UNTIMED_TIMEOUT_S))
+
+    def _turn(self, device: Device) -> AbstractContextManager[None]:
+        # A debugger could hold the device for as long as it liked.
+        if isinstance(self._servers, InProcess):
+            return nullcontext()
+        return turn_on(device, lambda: self._progress(self._done, self._total, WAITING))
 
     def _screen(self, case: Case) -> Outcome:
         """Whatever rules a case out before its reference is worked out."""
@@ -101,16 +103,20 @@ class _Scheduler:
     def _reference(self, rivals: Sequence[Case], data: str) -> Outcome:
         key = _reference_key(rivals)
         if self._servers.probe(*key).reason:
-            key = ("numpy", "cpu")
-        outcome = self._untimed(Task("reference", *key, rivals[0], data), rivals[0])
+            key = ON_CPU
+        with self._turn(key[1]):
+            outcome = self._untimed(Task("reference", *key, rivals[0], data), rivals[0])
         return replace(outcome, reason=f"The reference failed. {outcome.reason}")
 
     def _measure_once(self, case: Case, data: str, so_far: Record | None) -> Record:
-        task = Task("measure", case.framework, case.device, case, data, so_far and so_far.choice, trace=not so_far)
-        outcome = self._servers.execute(task, case.timing.timeout_s)
-        if outcome.status == "ok" and outcome.process is None:
-            so_far = self._record(case, outcome)
-            outcome = self._servers.execute(replace(task, choice=outcome.choice), case.timing.timeout_s)
+        choice = so_far.choice if so_far else None
+        task = Task("measure", case.framework, case.device, case, data, choice, trace=not so_far)
+        with self._turn(case.device):
+            outcome = self._servers.execute(task, case.timing.timeout_s)
+            # A search gives only its choice, which a fresh process then measures.
+            if outcome.status == "ok" and outcome.process is None:
+                so_far = self._record(case, outcome)
+                outcome = self._servers.execute(replace(task, choice=outcome.choice), case.timing.timeout_s)
         return self._record(case, outcome, so_far)
 
     def contest(self, rivals: Sequence[Case]) -> None:
@@ -134,7 +140,7 @@ class _Scheduler:
                     self._done += 1
                     if record.status != "ok":
                         self._total -= case.timing.processes - 1 - len(so_far.processes if so_far else ())
-                    if record.status != "ok" or _is_finished(record):
+                    if record.status != "ok" or len(record.processes) == case.timing.processes:
                         self._save(record)
                         del unfinished[case.identity]
                 # Each round starts with another rival, so that none always follows the same one.
@@ -153,18 +159,16 @@ def run(
     progress: Progress = lambda done, total, label: None,
 ) -> list[Record]:
     """Measure the cases, writing each record to `folder` as its case ends. With `resume`, finished ones are kept."""
-    kept = {r.case.identity: r for r in read_records(folder).records if _is_finished(r)} if resume else {}
+    kept = finished_records(cases, folder) if resume else {}
     pending = [case for case in cases if case.identity not in kept]
     keys = [(case.framework, case.device) for case in pending if case.framework]
-    if in_process and len(set(keys)) > 1:
-        raise UsageError("in_process=true runs one framework on one device. Name one with impl=NAME.")
     contests: dict[str, list[Case]] = defaultdict(list)
     for case in pending:
         contests[case.contest].append(case)
     with InProcess() if in_process else Servers() as servers:
         total = sum(case.timing.processes for case in pending)
         progress(0, total, "starting")
-        servers.start([*keys, *([("numpy", "cpu")] if keys else [])])
+        servers.start([*keys, ON_CPU] if keys else [])
         scheduler = _Scheduler(servers, folder, total, progress)
         for rivals in contests.values():
             if passed := scheduler.screen(rivals):

@@ -10,6 +10,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 import warnings
 from contextlib import suppress
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from layerbench.harness import frameworks
+from layerbench.harness.decode import decode
 from layerbench.harness.tasks import Task
 from layerbench.harness.worker import perform
 from layerbench.impls.base import Unavailable
@@ -42,6 +44,8 @@ def _work(task: Task, log: str, outcome: str) -> NoReturn:
         os.dup2(output, 2)
         Path(outcome).write_text(json.dumps(asdict(perform(task))))
         code = 0
+    except BaseException:
+        traceback.print_exc()
     finally:
         # A framework's exit handlers are slow, and some hang in a forked process.
         os._exit(code)
@@ -77,7 +81,7 @@ def serve(framework: str, device: str) -> None:
             importlib.import_module("pynvml")
     for line in sys.stdin:
         request = json.loads(line)
-        task = Task.from_json(request["task"])
+        task = decode(Task, request["task"])
         # A user's module may touch the GPU as it is imported, so only ours are imported ahead.
         if task.case and task.case.built_in and task.kind == "screen":
             with suppress(Exception):

@@ -18,6 +18,7 @@ from unittest.mock import patch
 import psutil
 
 from layerbench.harness import nvml
+from layerbench.harness.decode import decode
 from layerbench.harness.frameworks import worker_environment
 from layerbench.harness.memory import spare_bytes
 from layerbench.harness.tasks import Outcome, Task
@@ -84,6 +85,7 @@ class _Server:
     def send(self, task: Task) -> None:
         assert self.process.stdin
         self._outcome.unlink(missing_ok=True)
+        self._log.unlink(missing_ok=True)
         request = {"task": asdict(task), "log": str(self._log), "outcome": str(self._outcome)}
         unsent = memoryview(json.dumps(request).encode() + b"\n")
         with suppress(BrokenPipeError):
@@ -109,12 +111,18 @@ class _Server:
             return Outcome("crashed", "Its server died or hung. Run layerbench doctor.", log=_tail(self._own_log))
         self._worker = 0
         if ended["exit"] == 0 and self._outcome.exists():
-            outcome = Outcome.from_json(json.loads(self._outcome.read_text()))
+            outcome = self._read_outcome()
         else:
             code = ended["exit"]
             how = f"was killed by {signal.Signals(-code).name}" if -32 < code < 0 else f"exited with code {code}"
             outcome = stopped or Outcome("crashed", f"The worker {how}. Rerun it with in_process=true to debug it.")
         return outcome if outcome.status == "ok" else replace(outcome, log=_tail(self._log))
+
+    def _read_outcome(self) -> Outcome:
+        try:
+            return decode(Outcome, json.loads(self._outcome.read_text()))
+        except ValueError as error:
+            return Outcome("crashed", f"The worker's answer is not valid: {error}. Check what its methods return.")
 
     def _kill_worker(self) -> None:
         with suppress(ProcessLookupError):
@@ -123,6 +131,7 @@ class _Server:
 
     def close(self) -> None:
         self._kill_worker()
+        self._worker = 0
         self.process.terminate()
         try:
             self.process.wait(2)
@@ -152,6 +161,8 @@ class Servers:
 
     def _server(self, key: Key) -> _Server:
         if key not in self._servers or self._servers[key].process.poll() is not None:
+            if dead := self._servers.get(key):
+                dead.close()
             self._servers[key] = _Server(key, Path(tempfile.mkdtemp(dir=self._folder.name)))
         return self._servers[key]
 

@@ -1,10 +1,9 @@
 """What the scheduler and its workers say to each other: JSON for tasks and outcomes, `.npy` for data."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
@@ -29,10 +28,6 @@ class Task:
     choice: dict[str, Any] | None = None
     trace: bool = False
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "case": data["case"] and Case.from_json(data["case"])})
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -47,11 +42,6 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     libraries: dict[str, str] = field(default_factory=dict)
     log: str = ""
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        process, trace = data["process"], data["trace"]
-        return cls(**{**data, "process": process and Process.from_json(process), "trace": trace and Trace(**trace)})
 
 
 def save_example(folder: Path, index: int, example: Example) -> None:

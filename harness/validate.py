@@ -1,13 +1,14 @@
 """Setting and checking the values of a composed config."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from layerbench.harness.compose import first_line, suggest
+from layerbench.harness.case import override_text
+from layerbench.harness.errors import first_line, nearest, suggest
 
 TYPE_NAMES: dict[object, str] = {
     int: "a whole number",
@@ -34,29 +35,47 @@ def keys_of(node: DictConfig, prefix: str = "") -> Iterator[str]:
             yield from keys_of(value, f"{prefix}{name!s}.")
 
 
-def assign(config: DictConfig, key: str, value: Any) -> str | None:
-    """Set a key, or say why the value does not fit its type."""
-    parent, _, name = key.rpartition(".")
-    node = OmegaConf.select(config, parent) if parent else config
+def unknown_key(key: str, known: Collection[str]) -> str:
+    """Names the nearest real key: one that ends so, one that is spelt alike, or else its neighbours."""
+    group, _, name = key.rpartition(".")
+    siblings = sorted(other for other in known if other.rpartition(".")[0] == group)
+    # Last parts are compared, since a shared `workload.` makes any two keys look alike.
+    by_name = {other.rpartition(".")[2]: other for other in (*sorted(known, reverse=True), *siblings)}
+    if match := nearest(name, by_name):
+        advice = f"Did you mean {by_name[match]}?"
+    elif group == "impl" and "impl._target_" in known:
+        advice = f"To pass it to your class, write +{key}=VALUE."
+    else:
+        advice = f"Use one of {', '.join(siblings)}." if siblings else "See layerbench run --help."
+    return f"{key} is not an option. {advice}"
+
+
+def assign(config: DictConfig, key: str, value: Any) -> None:
+    """Set a key. Raises ValueError, with advice, if the value does not fit its type."""
+    if key in ("timing", "sweep"):
+        raise ValueError(f"{key} is a group of keys. Set them one by one.")
     try:
-        if isinstance(node, DictConfig) and name in node.keys() and name in ("timing", "sweep"):  # noqa: SIM118
-            return f"{key} is a group of keys. Set them one by one."
         OmegaConf.update(config, key, value, merge=False, force_add=True)
     except (OmegaConfBaseException, ValueError) as error:
+        parent, _, name = key.rpartition(".")
+        node = OmegaConf.select(config, parent) if parent else config
         field = schema_fields(node).get(name) if isinstance(node, DictConfig) else None
-        if field and field.type in TYPE_NAMES:
-            return f"{key}={value} is not valid. Give {TYPE_NAMES[field.type]}."
-        return f"{key}={value} is not valid: {first_line(error)}. See layerbench run --help."
-    return None
+        if field and "choices" in field.metadata:
+            advice = f"Use one of {', '.join(field.metadata['choices'])}."
+        elif field and field.type in TYPE_NAMES:
+            advice = f"Give {TYPE_NAMES[field.type]}."
+        else:
+            advice = f"{first_line(error)}. See layerbench run --help."
+        raise ValueError(f"{key}={override_text(value)} is not valid. {advice}") from None
 
 
-def out_of_bounds(node: DictConfig, prefix: str = "") -> str | None:
-    """Why the first value that breaks its schema's choices or range does so."""
+def check_bounds(node: DictConfig, prefix: str = "") -> None:
+    """Raises ValueError, with advice, for the first value that breaks its schema's choices or range."""
     for name, field in schema_fields(node).items():
         if "choices" in field.metadata and node[name] not in field.metadata["choices"]:
-            return f"{prefix}{name}={node[name]} is not valid. {suggest(node[name], field.metadata['choices'])}"
+            advice = suggest(node[name], field.metadata["choices"])
+            raise ValueError(f"{prefix}{name}={override_text(node[name])} is not valid. {advice}")
         if "range" in field.metadata and node[name] is not None:
             low, high = field.metadata["range"]
             if not low <= node[name] <= high:
-                return f"{prefix}{name}={node[name]} is out of range. Give a value from {low:,} to {high:,}."
-    return None
+                raise ValueError(f"{prefix}{name}={node[name]} is out of range. Give a value from {low:,} to {high:,}.")

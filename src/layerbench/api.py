@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from layerbench.harness.case import override_text
+from layerbench.harness.errors import UsageError
 from layerbench.harness.expand import expand
 from layerbench.harness.folders import claim_folder
 from layerbench.harness.records import read_records
@@ -16,18 +17,29 @@ from layerbench.harness.schedule import run
 from layerbench.reports.table import results_table
 
 
+def _plain(value: Any) -> Any:
+    """Paths, ranges and NumPy's arrays and numbers as Python's own types."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _overrides(keys: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in keys.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and name != "frameworks":
             yield from _overrides(value, f"{prefix}{name}.")
             continue
         # `name` picks the group's option, since one keyword cannot be both a name and a mapping.
         key = prefix.rstrip(".") if name == "name" else f"{prefix}{name}"
-        values = value if isinstance(value, list | tuple | range) else [value]
-        plain = [
-            os.fspath(v) if isinstance(v, os.PathLike) else v.tolist() if hasattr(v, "tolist") else v for v in values
-        ]
-        yield f"{key}={','.join(map(override_text, plain))}"
+        value = _plain(value)
+        values = value if isinstance(value, list) else [value]
+        if not values:
+            raise UsageError(f"{key} has no values. Give it some, or leave it out.")
+        # A user's class takes options that no config lists.
+        add = "++" if "_target_" in keys and name != "name" else ""
+        yield f"{add}{key}={','.join(map(override_text, values))}"
 
 
 def benchmark(*overrides: str, config_dir: str | os.PathLike[str] | None = None, **keys: Any) -> pd.DataFrame:

@@ -11,7 +11,9 @@ QUICKLY = ["device=gpu", "timing.processes=1", "timing.budget_s=0.02"]
 
 
 def test_best_names_its_choice_and_the_kernels_that_ran(tmp_path):
-    (record,) = run(expand(["workload=rnn", "impl=cudnn", "impl.algo=best", "impl.graph=true", *QUICKLY]).cases, tmp_path)
+    (record,) = run(
+        expand(["workload=rnn", "impl=cudnn", "impl.algo=best", "impl.graph=true", *QUICKLY]).cases, tmp_path
+    )
     assert record.status == "ok", record.reason + record.log
     assert record.choice["algo"] in ("standard", "persist_static", "persist_dynamic", "persist_small_h")
     assert record.trace.kernels

@@ -1,6 +1,7 @@
 """`layerbench run`."""
 
 import argparse
+import shlex
 import signal
 import sys
 from collections import Counter
@@ -8,14 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from layerbench.cli import INTERRUPTED
+from layerbench.cli.progress import progress_bar
+from layerbench.cli.run_help import run_help
 from layerbench.cli.show_config import show_config
+from layerbench.harness.case import Case
+from layerbench.harness.compose import composer_for
 from layerbench.harness.errors import UsageError
 from layerbench.harness.expand import Plan, expand
 from layerbench.harness.folders import claim_folder
 from layerbench.harness.records import FAILURES, Record, read_records
+from layerbench.harness.resume import finished_records
 from layerbench.harness.schedule import run
 
 
@@ -39,41 +44,57 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(arguments)
 
 
-def _describe(plan: Plan) -> str:
-    valid = [case for case in plan.cases if not case.invalid]
-    processes = sum(case.timing.processes for case in valid)
-    lines = [f"{len(plan.cases)} case{'s' * (len(plan.cases) != 1)}, in up to {processes} timed processes"]
-    counts = Counter(f"{case.label} on the {case.device.upper()}" for case in valid)
-    counts += Counter(f"invalid: {case.invalid}" for case in plan.cases if case.invalid)
-    return "\n".join(lines + [f"{count:6}  {what}" for what, count in counts.items()])
+def _pending(plan: Plan) -> list[Case]:
+    kept = finished_records(plan.cases, plan.out) if plan.resume and plan.out else {}
+    return [case for case in plan.cases if case.identity not in kept]
 
 
-def _measure(plan: Plan, folder: Path) -> None:
-    console = Console(stderr=True)
-    columns = (
-        TextColumn("{task.description:28}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-    )
-    # Drawn only between processes: a thread that refreshed it would take CPU time from the case being timed.
-    bar = Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        speed_estimate_period=3600,
-        disable=plan.in_process or not console.is_terminal,
-    )
-    with bar:
-        task = bar.add_task("")
-        run(
-            plan.cases,
-            folder,
-            plan.resume,
-            plan.in_process,
-            lambda done, total, label: bar.update(task, completed=done, total=total, description=label, refresh=True),
-        )
+def _headline(plan: Plan, pending: Sequence[Case]) -> str:
+    processes = sum(case.timing.processes for case in pending if not case.invalid)
+    kept = f" ({len(plan.cases) - len(pending)} more already measured)" if plan.resume else ""
+    cases = f"{len(pending)} case{'s' * (len(pending) != 1)}"
+    return f"{cases}{kept}, in up to {processes} timed process{'es' * (processes != 1)}"
+
+
+def _breakdown(cases: Sequence[Case]) -> list[str]:
+    counts = Counter(f"{case.label} on the {case.device.upper()}" for case in cases if not case.invalid)
+    counts += Counter(f"invalid: {case.invalid}" for case in cases if case.invalid)
+    return [f"{count:6}  {what}" for what, count in counts.items()]
+
+
+def _how_to_resume(folder: Path) -> str:
+    return f"add resume=true {shlex.quote(f'out={folder}')} to the same command"
+
+
+def _measure(plan: Plan, folder: Path) -> bool:
+    """Whether the run went to its end. A batch system's SIGTERM is taken as Ctrl-C."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with progress_bar(wanted=not plan.in_process) as progress:
+            run(plan.cases, folder, plan.resume, plan.in_process, progress)
+    except KeyboardInterrupt:
+        return False
+    except OSError as error:
+        if plan.in_process:
+            raise
+        raise UsageError(f"The run stopped: {error}. Mend that, then {_how_to_resume(folder)}.") from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return True
+
+
+def _conclude(plan: Plan, folder: Path) -> list[Record]:
+    """Name the winners among the plan's cases, and write the report of all that the folder holds."""
+    stored, asked = read_records(folder), {case.identity for case in plan.cases}
+    records = [record for record in stored.records if record.case.identity in asked]
+    if records:
+        from layerbench.reports.terminal import print_winners
+        from layerbench.reports.write import write_report
+
+        print_winners(records, Console(highlight=False))
+        write_report({folder.resolve().name: stored}, folder / "report.html")
+        print(f"Report: {folder / 'report.html'}")
+    return records
 
 
 def exit_code(records: Sequence[Record]) -> int:
@@ -85,39 +106,25 @@ def exit_code(records: Sequence[Record]) -> int:
 
 def main(arguments: Sequence[str]) -> int:
     options = _parse(arguments)
-    if options.help or options.cfg or options.info:
+    if options.help:
+        print(run_help(composer_for(options.config_dir)))
+        return 0
+    if options.cfg or options.info:
         show_config(options)
         return 0
     plan = expand(options.overrides, options.config_dir, options.multirun)
+    pending = _pending(plan)
     if options.dry_run:
-        print(_describe(plan))
+        print(_headline(plan, pending), *_breakdown(pending), sep="\n")
         return 0
     if not plan.cases:
         print("This shard has no cases: there are more shards than problems. Use fewer shards.")
         return 3
     folder = claim_folder(plan)
-    print(f"{_describe(plan).partition(chr(10))[0]}. Records go to {folder}", flush=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    interrupted = False
-    try:
-        _measure(plan, folder)
-    except KeyboardInterrupt:
-        interrupted = True
-    except OSError as error:
-        if plan.in_process:
-            raise
-        raise UsageError(f"The run stopped: {error}. Mend that, then add resume=true out={folder}.") from None
-
-    stored, asked = read_records(folder), {case.identity for case in plan.cases}
-    records = [record for record in stored.records if record.case.identity in asked]
-    if records:
-        from layerbench.reports.terminal import print_winners
-        from layerbench.reports.write import write_report
-
-        print_winners(records, Console(highlight=False))
-        write_report({folder.resolve().name: stored}, folder / "report.html")
-        print(f"Report: {folder / 'report.html'}")
-    if interrupted:
-        print(f"Interrupted. To go on, add resume=true out={folder} to the same command.", file=sys.stderr)
+    print(f"{_headline(plan, pending)}. Records go to {folder}", flush=True)
+    finished = _measure(plan, folder)
+    records = _conclude(plan, folder)
+    if not finished:
+        print(f"Interrupted. To go on, {_how_to_resume(folder)}.", file=sys.stderr)
         return INTERRUPTED
     return exit_code(records)

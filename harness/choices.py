@@ -1,0 +1,65 @@
+"""From a config group's node to its `Choice`, and to the short name of a variant."""
+
+import json
+from collections.abc import Collection
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from layerbench.conf.schema import WORKLOADS
+from layerbench.harness.case import META_KEYS, Choice, Values, override_text
+from layerbench.harness.validate import schema_fields
+
+
+def plain(node: DictConfig) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(node, resolve=True, throw_on_missing=True))
+
+
+def _defaults(node: DictConfig, values: Values) -> dict[str, Any]:
+    """The schema's defaults. One may follow another key, as `input_size` follows `${.hidden_size}`."""
+    defaults = {key: field.default for key, field in schema_fields(node).items()}
+    return {key: values[str(value)[3:-1]] if str(value).startswith("${.") else value for key, value in defaults.items()}
+
+
+def workload_choice(name: str, node: DictConfig) -> Choice:
+    """A user's file of values for a workload is that workload, and shares its history."""
+    kinds = [kind for kind, schema in WORKLOADS.items() if OmegaConf.get_type(node) is schema]
+    if not kinds:
+        raise ValueError(f"workload={name} is of no known kind. Start its file with defaults: [rnn, _self_].")
+    values = plain(node)
+    defaults = _defaults(node, values)
+    return Choice(kinds[0], values, tuple(key for key in values if values[key] != defaults[key]))
+
+
+def impl_choice(name: str, node: DictConfig, unpinned: DictConfig, pinned: Collection[str]) -> Choice:
+    """`unpinned` is the node as its file has it, and `pinned` names the keys that were set over that."""
+    values = {key: value for key, value in plain(node).items() if key not in META_KEYS or key in pinned}
+    try:
+        values = json.loads(json.dumps(values, allow_nan=False, default=str))
+    except ValueError:
+        raise ValueError(f"impl={name} has an option that is NaN or infinite. Give it a finite value.") from None
+    defaults = _defaults(node, values)
+
+    def is_changed(key: str) -> bool:
+        # A file may move a key off its default. Moving it back is then a change too, or a rerun would miss it.
+        return key not in defaults or values[key] != defaults[key] or (key in pinned and values[key] != unpinned[key])
+
+    return Choice(name, values, tuple(filter(is_changed, values)))
+
+
+def variant(impl: Choice, node: DictConfig) -> str:
+    """The options that matter: every one that picks among names, and any other that is not at its default."""
+    named = {key for key, field in schema_fields(node).items() if "choices" in field.metadata}
+    words = []
+    for key, value in impl.values.items():
+        if key == "_target_":
+            words.append(str(value).rpartition(".")[2])
+        elif key in named:
+            words.append(str(value))
+        elif key not in impl.changed or key in META_KEYS or value is False or value is None:
+            continue
+        elif isinstance(value, int):
+            words.append(key if value is True else f"{key}{value}")
+        else:
+            words.append(f"{key}={value if isinstance(value, str) else override_text(value)}")
+    return "+".join(words)

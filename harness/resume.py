@@ -1,0 +1,27 @@
+"""Which of a folder's records a resumed run keeps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from layerbench.harness.case import Case
+from layerbench.harness.errors import UsageError
+from layerbench.harness.records import Record, read_records
+
+
+def _answers(record: Record, case: Case) -> bool:
+    if record.status == "ok":
+        return len(record.processes) >= case.timing.processes
+    if record.status == "timeout":
+        return record.case.timing.timeout_s >= case.timing.timeout_s
+    # What was missing may have been installed since, and finding out costs little.
+    return record.status not in ("unavailable", "invalid")
+
+
+def finished_records(cases: Sequence[Case], folder: Path) -> dict[str, Record]:
+    """The records that need no measuring again, by identity."""
+    stored = {record.case.identity: record for record in read_records(folder).records}
+    pairs = [(stored[case.identity], case) for case in cases if case.identity in stored]
+    for record, case in pairs:
+        if record.status != "invalid" and record.case.seed != case.seed:
+            raise UsageError(f"{folder} was measured with seed={record.case.seed}. Give that seed, or another out.")
+    return {case.identity: record for record, case in pairs if _answers(record, case)}

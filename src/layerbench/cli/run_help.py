@@ -1,0 +1,75 @@
+"""`layerbench run --help`, written from the schemas and the config files so that it cannot fall behind them."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+
+from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema
+from layerbench.harness.case import META_KEYS, override_text
+from layerbench.harness.compose import CUSTOM, RACE, UNREADABLE, Composer
+from layerbench.harness.expand import RUN_KEYS
+
+WIDTH, INDENT = 100, 16
+
+
+def _file(composer: Composer, name: str) -> Any:
+    """One config as it is written. Help is still given where a user's is broken."""
+    with suppress(*UNREADABLE):
+        if found := composer.loader.repository.load_config(f"{name}.yaml"):
+            return found.config
+    return OmegaConf.create()
+
+
+def _contents(composer: Composer, name: str) -> dict[str, Any]:
+    contents = OmegaConf.to_container(_file(composer, name))
+    return cast(dict[str, Any], contents) if isinstance(contents, dict) else {}
+
+
+def _keys(schema: Any) -> dict[str, str]:
+    """Each key with its default, and then its other choices."""
+    keys = {}
+    for field in dataclasses.fields(schema):
+        if field.default is not dataclasses.MISSING and field.name not in (*META_KEYS, "workload", "impl"):
+            default = field.default
+            first = f"<{default[3:-1]}>" if str(default).startswith("${.") else override_text(default)
+            keys[field.name] = f"{field.name}={'|'.join(dict.fromkeys([first, *field.metadata.get('choices', ())]))}"
+    return keys
+
+
+def _line(name: str, words: Iterable[str], gap: str = "  ") -> str:
+    head = f"  {name} ".ljust(INDENT)
+    text = textwrap.fill(gap.join(words), WIDTH, initial_indent=head, subsequent_indent=" " * INDENT)
+    return text or head.rstrip()
+
+
+def _options(composer: Composer, name: str) -> Iterable[str]:
+    schema = OmegaConf.get_type(_file(composer, f"layerbench_schema/{name}"))
+    if dataclasses.is_dataclass(schema):
+        return _keys(schema).values()
+    own = _contents(composer, f"impl/{name}")
+    return [f"{key}={override_text(value)}" for key, value in own.items() if key not in META_KEYS]
+
+
+def run_help(composer: Composer) -> str:
+    run = _keys(RunSchema)
+    sections = {
+        "WORKLOADS": [_line(name, _keys(schema).values()) for name, schema in WORKLOADS.items()],
+        "IMPLS": [_line(n, _options(composer, n)) for n in composer.options("impl") if n not in (RACE, CUSTOM)],
+        "SWEEPS": [
+            _line(name, [str(_contents(composer, f"sweep/{name}").get("description", ""))])
+            for name in composer.options("sweep")
+        ],
+        "KEYS": [
+            _line("each case", (text for key, text in run.items() if key not in RUN_KEYS)),
+            _line("timing.KEY", _keys(TimingSchema).values()),
+            _line("the run", (run[key] for key in RUN_KEYS)),
+        ],
+    }
+    text: str = _contents(composer, "run")["hydra"]["help"]["template"]
+    for name, lines in sections.items():
+        text = text.replace(f"${name}", "\n".join(lines))
+    return text.rstrip()
