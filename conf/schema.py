@@ -58,6 +58,17 @@ class CudnnSchema(ImplSchema):
 
 
 @dataclass
+class CudaSchema(ImplSchema):
+    graph: bool = False
+    clusters: bool = True
+
+
+@dataclass
+class AutoSchema(ImplSchema):
+    graph: bool = True
+
+
+@dataclass
 class ScanSchema(ImplSchema):
     fusion: str = one_of("full", "none", "gates", "sequence", "full")
     graph: bool = False
@@ -119,6 +130,8 @@ def register() -> None:
         "run": RunSchema,
         **WORKLOADS,
         "cudnn": CudnnSchema,
+        "cuda": CudaSchema,
+        "auto": AutoSchema,
         "scan": ScanSchema,
         "tensorflow": TensorFlowSchema,
         "jax": JaxSchema,

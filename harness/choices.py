@@ -56,8 +56,11 @@ def variant(impl: Choice, node: DictConfig) -> str:
             words.append(str(value).rpartition(".")[2])
         elif key in named:
             words.append(str(value))
-        elif key not in impl.changed or key in META_KEYS or value is False or value is None:
+        elif key not in impl.changed or key in META_KEYS or value is None:
             continue
+        elif value is False:
+            # Only a schema tells that an option is on by default.
+            words += [f"no_{key}"] * (key in schema_fields(node))
         elif isinstance(value, int):
             words.append(key if value is True else f"{key}{value}")
         else:

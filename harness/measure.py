@@ -3,7 +3,7 @@
 import gc
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from layerbench.harness import frameworks, nvml
 from layerbench.harness.case import Case
+from layerbench.harness.contention import ContentionWatch
 from layerbench.harness.floor import least_cpu_ms
 from layerbench.harness.records import Process, Trace
 from layerbench.harness.tasks import Outcome, load_example
@@ -19,10 +20,12 @@ from layerbench.harness.trace import trace_step
 from layerbench.impls.base import Implementation, Prepared, Problem, Unsupported
 from layerbench.impls.check import compare, verify
 from layerbench.impls.examples import for_timing
+from layerbench.impls.sharing import alone, had_company
 from layerbench.impls.timer import Sampling, sample
 
 MB = 1 << 20
-SEARCH_BUDGET_S = 0.1
+SEARCH_BUDGET_S = 0.04
+COMPANY_NOTE = "Other runs were using the GPU, which may have slowed compiling. They paused while it was timed."
 DROPOUT_NOTE = "Verified with dropout off, and timed with it on."
 
 
@@ -53,14 +56,12 @@ def _without_dropout(problem: Problem) -> Problem:
     return replace(problem, network=problem.network.without_dropout())
 
 
-def search(
-    build: Callable[[Mapping[str, Any]], Implementation],
-    candidates: Sequence[Mapping[str, Any]],
-    case: Case,
-    data: Path,
-) -> Outcome:
-    """Choose the fastest candidate that verifies."""
-    started, problem, example = time.perf_counter(), _without_dropout(case.problem()), load_example(data, 0)
+def search(build: Callable[[Mapping[str, Any]], Implementation], case: Case, data: Path) -> Outcome | None:
+    """Choose the fastest candidate that verifies. None if the implementation has nothing to choose."""
+    started, candidates = time.perf_counter(), build({}).candidates(case.problem())
+    if len(candidates) < 2:
+        return Outcome(choice=dict(candidates[0]), search_s=time.perf_counter() - started) if candidates else None
+    problem, example = _without_dropout(case.problem()), load_example(data, 0)
     times: list[tuple[float, int]] = []
     refusals, wrong = [], []
     for index, options in enumerate(candidates):
@@ -75,7 +76,9 @@ def search(
                 if problem != case.problem():
                     prepared = implementation.prepare(case.problem())
                 prepared.load(example.weights, for_timing(example.inputs))
-                times.append((statistics.median(sample(prepared, Sampling(case.timing.kind, SEARCH_BUDGET_S))), index))
+                with alone():
+                    samples = sample(prepared, Sampling(case.timing.kind, SEARCH_BUDGET_S))
+                times.append((statistics.median(samples), index))
             del prepared
         except Unsupported as error:
             refusals.append(str(error))
@@ -128,8 +131,12 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
     del first
     # A full collection would visit every object that the framework made on import.
     gc.freeze()
-    samples = sample(timed, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps))
-    state = nvml.gpu_state() if case.device == "gpu" else None
+    watch = ContentionWatch() if case.device == "cpu" else None
+    notes += [COMPANY_NOTE] if had_company() else []
+    with alone():
+        samples = sample(timed, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps))
+        state = nvml.gpu_state() if case.device == "gpu" else None
+    notes += watch.notes() if watch else []
     reloaded = checked is not timed or problem.mode == "train_step"
     if reloaded and not all(np.isfinite(values).all() for values in timed.results().values()):
         return Outcome("wrong", "The timed steps ended in NaN or infinity.")

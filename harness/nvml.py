@@ -10,6 +10,11 @@ from layerbench.harness.records import GpuState
 THROTTLING = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat (hardware)", 0x80: "power brake"}
 
 
+def visible_gpu() -> str:
+    """The index or UUID of the GPU that is measured, known without touching it."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+
+
 @cache
 def _device() -> tuple[Any, Any] | None:
     """NVML, and the GPU that CUDA calls number 0."""
@@ -17,7 +22,7 @@ def _device() -> tuple[Any, Any] | None:
         import pynvml
     except ImportError:
         return None
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    first = visible_gpu()
     try:
         pynvml.nvmlInit()
         if first.isdigit():

@@ -12,16 +12,17 @@ import signal
 import sys
 import traceback
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from layerbench.harness import frameworks
+from layerbench.harness import frameworks, nvml
 from layerbench.harness.decode import decode
 from layerbench.harness.tasks import Task
 from layerbench.harness.worker import perform
 from layerbench.impls.base import Unavailable
+from layerbench.impls.sharing import sharing
 
 PR_SET_PDEATHSIG = 1
 
@@ -87,13 +88,15 @@ def serve(framework: str, device: str) -> None:
             with suppress(Exception):
                 importlib.import_module(task.case.target.rpartition(".")[0])
         gc.freeze()
-        if (worker := os.fork()) == 0:
-            replies.close()
-            _work(task, request["log"], request["outcome"])
-        with suppress(OSError):
-            os.setpgid(worker, worker)
-        reply({"pid": worker})
-        code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        uses_gpu = device == "gpu" and task.kind != "screen"
+        with sharing(nvml.visible_gpu()) if uses_gpu else nullcontext():
+            if (worker := os.fork()) == 0:
+                replies.close()
+                _work(task, request["log"], request["outcome"])
+            with suppress(OSError):
+                os.setpgid(worker, worker)
+            reply({"pid": worker})
+            code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
         kill_worker()
         worker = 0
         reply({"exit": code})

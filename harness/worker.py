@@ -64,10 +64,9 @@ def _perform(task: Task) -> Outcome:
         return Outcome()
     gauge = MemoryGauge(case)
     frameworks.start(task.framework, task.device)
-    implementation = build(case, task.choice or {})
-    if task.choice is None and (candidates := implementation.candidates(case.problem())):
-        return search(partial(build, case), candidates, case, Path(task.data))
-    return measure(implementation, case, Path(task.data), gauge, task.trace)
+    if task.choice is None and (outcome := search(partial(build, case), case, Path(task.data))):
+        return outcome
+    return measure(build(case, task.choice or {}), case, Path(task.data), gauge, task.trace)
 
 
 def perform(task: Task, catch_crashes: bool = True) -> Outcome:

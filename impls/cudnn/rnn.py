@@ -81,8 +81,8 @@ class CudnnRnn(Op):
                         slots[name] = Slot(start, shapes[name], transposed=True)
         return Layout(slots, -(-self._weight_bytes.value // ITEM_BYTES[self.backend.dtype]))
 
-    def scratch(self) -> Mapping[str, Buffer]:
-        work, reserve, shape = c_size_t(), c_size_t(), self.setting.input_shape
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        work, reserve, shape = c_size_t(), c_size_t(), (steps, *self.setting.input_shape[1:])
         x = sequence_descriptor(
             shape, self.backend.dtype, [shape[0]] * shape[1] if self.setting.variable_lengths else None
         )

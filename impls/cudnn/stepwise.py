@@ -20,18 +20,15 @@ class StepwiseRnn(Op):
         self.layout = self._cell.layout
         self._sums_widely = setting.training and ITEM_BYTES[setting.backend.dtype] == 2
 
-    def scratch(self) -> Mapping[str, Buffer]:
-        setting, cell = self._setting, self._cell.scratch()
-        steps, states = (
-            setting.input_shape[0],
-            (len(setting.layer.state_names), *setting.layer.state_shape(setting.input_shape)),
-        )
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        setting, cell = self._setting, self._cell.scratch(1)
+        state = setting.layer.state_shape(setting.input_shape)
         reserve = -(-cell["reserve"].shape[0] // ALIGNMENT) * ALIGNMENT
         buffers = {"work": cell["work"], "reserve": Buffer((steps, reserve), "byte")}
         # Each step's states are buffers of their own, since cuDNN wants them aligned.
         for name in setting.layer.state_names:
-            buffers |= {f"{name}{t}": Buffer(states[1:]) for t in range(steps if setting.training else 2)}
-            buffers |= {f"d{name}{t}": Buffer(states[1:]) for t in range(2 if setting.training else 0)}
+            buffers |= {f"{name}{t}": Buffer(state) for t in range(steps if setting.training else 2)}
+            buffers |= {f"d{name}{t}": Buffer(state) for t in range(2 if setting.training else 0)}
         if self._sums_widely:
             buffers["sum"] = Buffer((self.layout.size,), "wide")
         return buffers

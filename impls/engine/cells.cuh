@@ -37,28 +37,45 @@ __device__ __forceinline__ State step_forward(wide (&a)[GATES], const wide (&b)[
 #endif
 }
 
-// From the new state's gradient: those of a and b, and the old state's apart from its path through b.
+// Backward is linear in the state's gradient, and its factors can be worked out before that is known.
+constexpr int SLOPES = CELL == LSTM ? 6 : CELL == GRU ? 5 : 1;
+
 // `kept` is an LSTM's new c, or a GRU's b_n.
 template <class Math>
-__device__ __forceinline__ State step_backward(const wide (&gate)[GATES], wide kept, State old, State given,
-                                               wide (&da)[GATES], wide (&db)[GATES]) {
+__device__ __forceinline__ void find_slopes(const wide (&gate)[GATES], wide kept, State old, wide (&slope)[SLOPES]) {
 #if CELL == LSTM
   const wide i = gate[0], f = gate[1], g = gate[2], o = gate[3], squashed = Math::squash(kept);
-  const wide dc = given.c + given.h * (o * (1 - squashed * squashed));
-  db[0] = da[0] = dc * (g * i * (1 - i));
-  db[1] = da[1] = dc * (old.c * f * (1 - f));
-  db[2] = da[2] = dc * (i * (1 - g * g));
-  db[3] = da[3] = given.h * (squashed * o * (1 - o));
-  return {0, dc * f};
+  slope[0] = g * i * (1 - i);
+  slope[1] = old.c * f * (1 - f);
+  slope[2] = i * (1 - g * g);
+  slope[3] = squashed * o * (1 - o);
+  slope[4] = o * (1 - squashed * squashed);
+  slope[5] = f;
 #elif CELL == GRU
   const wide r = gate[0], z = gate[1], n = gate[2];
-  da[2] = given.h * ((1 - z) * (1 - n * n));
-  db[2] = da[2] * r;
-  db[0] = da[0] = da[2] * (kept * r * (1 - r));
-  db[1] = da[1] = given.h * ((old.h - n) * z * (1 - z));
-  return {given.h * z, 0};
+  slope[2] = (1 - z) * (1 - n * n);
+  slope[0] = slope[2] * kept * r * (1 - r);
+  slope[1] = (old.h - n) * z * (1 - z);
+  slope[3] = slope[2] * r;
+  slope[4] = z;
 #else
-  db[0] = da[0] = CELL == RELU ? (gate[0] > 0 ? given.h : 0) : given.h * (1 - gate[0] * gate[0]);
+  slope[0] = CELL == RELU ? wide(gate[0] > 0) : 1 - gate[0] * gate[0];
+#endif
+}
+
+// From the new state's gradient: those of a and b, and the old state's apart from its path through b.
+__device__ __forceinline__ State step_backward(const wide (&slope)[SLOPES], State given, wide (&da)[GATES],
+                                               wide (&db)[GATES]) {
+#if CELL == LSTM
+  const wide dc = given.c + given.h * slope[4];
+  for (int gate = 0; gate < 4; ++gate) db[gate] = da[gate] = (gate < 3 ? dc : given.h) * slope[gate];
+  return {0, dc * slope[5]};
+#elif CELL == GRU
+  for (int gate = 0; gate < 3; ++gate) db[gate] = da[gate] = given.h * slope[gate];
+  db[2] = given.h * slope[3];
+  return {given.h * slope[4], 0};
+#else
+  db[0] = da[0] = given.h * slope[0];
   return {0, 0};
 #endif
 }

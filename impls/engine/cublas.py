@@ -1,6 +1,6 @@
 """Matrix products through cuBLAS. CuPy's own have no bf16 or strided output, and cannot be captured in a graph."""
 
-from ctypes import byref, c_char_p, c_double, c_float, c_size_t, c_void_p
+from ctypes import byref, c_char_p, c_double, c_float, c_int, c_size_t, c_void_p
 
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.backend import Array, Call
@@ -8,10 +8,19 @@ from layerbench.impls.engine.libraries import address, load_library
 
 WORKSPACE_BYTES = 32 << 20
 """What NVIDIA advises for Hopper. Without one of ours, cuBLAS allocates inside a captured graph."""
+MIN_WORKSPACE_BYTES = 4 << 20
 DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "uint16": 14}
 COMPUTE_TYPES: dict[DType, int] = {"fp64": 70, "fp32": 68, "tf32": 77, "fp16": 68, "bf16": 68}
 DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 DEFAULT_ALGORITHM = -1
+
+
+def cublas_version() -> list[int]:
+    load_library("cublasLt")
+    parts = [c_int() for _ in range(3)]
+    for index, part in enumerate(parts):
+        load_library("cublas").cublasGetProperty(index, byref(part))
+    return [part.value for part in parts]
 
 
 def _describe(matrix: Array) -> tuple[bool, int]:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint, c_void_p
+from dataclasses import dataclass
 from functools import cache
 
 from layerbench.impls.engine.backend import Call
@@ -10,6 +11,10 @@ from layerbench.impls.engine.libraries import address
 
 Dim = Sequence[int]
 CAPTURE_THREAD_LOCAL = 1
+LAUNCH_COOPERATIVE, LAUNCH_CLUSTER = 2, 4
+MAX_DYNAMIC_SHARED_BYTES, ALLOW_LARGE_CLUSTERS = 8, 14
+PORTABLE_CLUSTER = 8
+DEVICE_ATTRIBUTES = {"multiprocessors": 16, "major": 75, "minor": 76, "shared_bytes": 97, "clusters": 120}
 
 
 class CudaError(RuntimeError):
@@ -32,25 +37,50 @@ def call(name: str, *arguments: object) -> None:
     check(getattr(_driver(), name)(*arguments), name)
 
 
+def attribute(name: str) -> int:
+    """One of DEVICE_ATTRIBUTES, for the current device."""
+    device, value = c_int(), c_int()
+    call("cuCtxGetDevice", byref(device))
+    call("cuDeviceGetAttribute", byref(value), DEVICE_ATTRIBUTES[name], device)
+    return value.value
+
+
+@dataclass(frozen=True)
+class Options:
+    """A cooperative launch fails unless all of its blocks can run at once."""
+
+    shared_bytes: int = 0
+    cluster: int = 1
+    cooperative: bool = False
+
+
+class LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_uint * 16))
+
+
 class LaunchConfig(ctypes.Structure):
     _fields_ = (
         ("grid", c_uint * 3),
         ("block", c_uint * 3),
         ("shared_bytes", c_uint),
         ("stream", c_void_p),
-        ("attributes", c_void_p),
+        ("attributes", ctypes.POINTER(LaunchAttribute)),
         ("attribute_count", c_uint),
     )
 
 
-def _dim(sizes: Dim) -> ctypes.Array[c_uint]:
-    return (c_uint * 3)(*[*sizes, 1, 1][:3])
+def _config(stream: int, grid: Dim, block: Dim, options: Options) -> LaunchConfig:
+    attributes = [(LAUNCH_COOPERATIVE, 0, (1,))] * options.cooperative
+    attributes += [(LAUNCH_CLUSTER, 0, (options.cluster, 1, 1))] * (options.cluster > 1)
+    listed = (LaunchAttribute * len(attributes))(*attributes)
+    return LaunchConfig((*grid, 1, 1)[:3], (*block, 1, 1)[:3], options.shared_bytes, stream, listed, len(attributes))
 
 
-def _pack(value: object) -> c_double | c_int64 | c_void_p:
+def _pack(value: object) -> c_double | ctypes.Array[c_int64]:
     if isinstance(value, float):
         return c_double(value)
-    return c_int64(value) if isinstance(value, int) else c_void_p(address(value))
+    members = value if isinstance(value, tuple) else (value,)
+    return (c_int64 * len(members))(*(one if isinstance(one, int) else address(one) or 0 for one in members))
 
 
 class Kernel:
@@ -58,11 +88,25 @@ class Kernel:
         self.name, self.handle = name, c_void_p()
         check(_driver().cuModuleGetFunction(byref(self.handle), module, name.encode()), f"Finding kernel {name}")
 
-    def bind(self, stream: int, grid: Dim, block: Dim, *arguments: object) -> Call:
-        """An int may be declared as any integer type, a float must be a double, and None is a null pointer."""
+    def allow(self, options: Options) -> None:
+        """Lift the default limits on shared memory and on a cluster's size."""
+        call("cuFuncSetAttribute", self.handle, MAX_DYNAMIC_SHARED_BYTES, options.shared_bytes)
+        if options.cluster > PORTABLE_CLUSTER:
+            call("cuFuncSetAttribute", self.handle, ALLOW_LARGE_CLUSTERS, 1)
+
+    def resident_clusters(self, options: Options) -> int:
+        """0 for a size of cluster that the device refuses."""
+        count, config = c_int(), _config(0, [options.cluster], [32], options)
+        return 0 if _driver().cuOccupancyMaxActiveClusters(byref(count), self.handle, byref(config)) else count.value
+
+    def bind(self, stream: int, grid: Dim, block: Dim, *arguments: object, options: Options | None = None) -> Call:
+        """An int may be declared as any integer type, a float must be a double, and None is a null pointer.
+
+        A tuple is a struct of 64-bit members.
+        """
         values = [_pack(argument) for argument in arguments]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        config = byref(LaunchConfig(_dim(grid), _dim(block), 0, stream))
+        config = byref(_config(stream, grid, block, options or Options()))
         launch, handle = _driver().cuLaunchKernelEx, self.handle
 
         def run(_alive: object = (values, arguments)) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerbench.impls.base import GRAD, Arrays, Prepared, Problem
-from layerbench.impls.engine.backend import Array, Call, Calls, open_backend
+from layerbench.impls.engine.backend import Array, Backend, Call, Calls, open_backend
 from layerbench.impls.engine.op import Op, Setting, Tensors
 from layerbench.impls.layers import Layer, prefixed, under
 
@@ -16,6 +16,14 @@ class Stage:
     prefix: str
     op: Op
     tensors: Tensors
+
+
+def layer_settings(problem: Problem, backend: Backend) -> list[Setting]:
+    variable = problem.network.lengths is not None
+    return [
+        Setting(backend, layer, shape, problem.training, variable, problem.seed + index)
+        for index, (_, layer, shape) in enumerate(problem.network.walk())
+    ]
 
 
 class Engine(Prepared):
@@ -37,8 +45,10 @@ class Engine(Prepared):
         x, dx = self._inputs["x"], None
         if problem.mode == "forward_backward":
             dx = self._outputs[GRAD + "x"] = backend.zeros(network.input_shape)
-        for index, (prefix, layer, shape) in enumerate(network.walk()):
-            op = make_op(Setting(backend, layer, shape, problem.training, lengths is not None, problem.seed + index))
+        for index, ((prefix, layer, _), setting) in enumerate(
+            zip(network.walk(), layer_settings(problem, backend), strict=True)
+        ):
+            op = make_op(setting)
             tensors = self._allocate(prefix, layer, op, x, dx, lengths, last=index == len(network.layers) - 1)
             self.stages.append(Stage(prefix, op, tensors))
             x, dx = tensors.y, tensors.dy
@@ -67,7 +77,7 @@ class Engine(Prepared):
             x=x,
             y=backend.zeros(layer.output_shape(x.shape)),
             weights=backend.zeros((op.layout.size,)),
-            scratch={name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in op.scratch().items()},
+            scratch={name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in op.scratch(len(x)).items()},
             lengths=lengths,
             host_lengths=problem.network.lengths,
             initial=tuple(self._inputs[name + "0"] for name in names),
@@ -123,4 +133,4 @@ class Engine(Prepared):
         return self.backend.cache_was_warm()
 
     def notes(self) -> Sequence[str]:
-        return self.remarks
+        return [*(note for stage in self.stages for note in stage.op.notes()), *self.remarks]

@@ -1,6 +1,6 @@
 """The engine's backend on a GPU: CuPy's memory, cuBLAS's products and our own small kernels, on one stream."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from ctypes import c_size_t, c_void_p
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,53 +11,76 @@ import numpy as np
 from layerbench.impls.dtypes import DType, HostArray, from_bfloat16_bits, host_type, to_bfloat16_bits
 from layerbench.impls.engine import driver
 from layerbench.impls.engine.backend import Array, Backend, Call, Calls, Kind, Pointwise
-from layerbench.impls.engine.cublas import WORKSPACE_BYTES, Cublas
+from layerbench.impls.engine.cublas import MIN_WORKSPACE_BYTES, WORKSPACE_BYTES, Cublas
 from layerbench.impls.engine.libraries import address
-from layerbench.impls.engine.nvrtc import compile_file
+from layerbench.impls.engine.nvrtc import Binary, Defines, compile_file
 from layerbench.impls.layers import Shape
 
 POINTWISE_SOURCE = Path(__file__).with_name("pointwise.cu")
 THREADS = 256
 MAX_BLOCKS = 2048
 
+_modules: dict[tuple[object, ...], tuple[driver.Module, bool]] = {}
+
+
+def gpu_identity() -> list[object]:
+    """What a choice among kernels depends on, beside the work."""
+    runtime = cupy.cuda.runtime
+    name = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+    return [name, runtime.driverGetVersion(), cupy.cuda.nvrtc.getVersion()]
+
 
 class GpuBackend(Backend):
-    def __init__(self, dtype: DType, seed: int) -> None:
+    """`stream` is the address of a caller's stream to work on, in place of a new one."""
+
+    def __init__(self, dtype: DType, seed: int, stream: int | None = None) -> None:
         self.dtype, self._seed = dtype, seed
-        self._own_stream = cupy.cuda.Stream(non_blocking=True)
-        self.stream: int = self._own_stream.ptr
-        self._modules: dict[tuple[object, ...], driver.Module] = {}
+        self._cupy_stream = cupy.cuda.Stream(non_blocking=True) if stream is None else cupy.cuda.ExternalStream(stream)
+        self.stream: int = self._cupy_stream.ptr
+        self._device = cupy.cuda.Device()
+        # The "a" unlocks the instructions that only Hopper has.
+        self._architecture = f"sm_{self._device.compute_capability}".replace("sm_90", "sm_90a")
         self._cache_hits: list[bool] = []
+        self._workspace_bytes = 0
         wide = host_type(dtype)
         value = {"fp16": np.float16, "bf16": np.uint16}.get(dtype, wide)
         self.types: dict[Kind, type] = {"value": value, "wide": wide, "int": np.int32, "byte": np.uint8}
 
-    def module(self, source: Path, defines: Mapping[str, int]) -> driver.Module:
-        """A `.cu` file, compiled for this GPU and type."""
-        key = (source, *defines.items())
-        if key not in self._modules:
-            binary = compile_file(source, f"sm_{cupy.cuda.Device().compute_capability}", self.dtype, defines)
-            self._modules[key] = driver.Module(binary.cubin)
-            self._cache_hits.append(binary.was_cached)
-        return self._modules[key]
+    def compile(self, source: Path, defines: Defines) -> Binary:
+        """A `.cu` file, compiled for this GPU and type. Several threads may call this at once."""
+        return compile_file(source, self._architecture, self.dtype, defines)
+
+    def module(self, source: Path, defines: Defines) -> driver.Module:
+        key = (self._device.id, self.dtype, source, *defines.items())
+        if key not in _modules:
+            binary = self.compile(source, defines)
+            _modules[key] = driver.Module(binary.cubin), binary.was_cached
+        module, was_cached = _modules[key]
+        self._cache_hits.append(was_cached)
+        return module
+
+    def expect_products(self, largest_bytes: int) -> None:
+        """Before the first product: keep cuBLAS's workspace in proportion to the matrices."""
+        wanted = min(max(largest_bytes // 2 // 1024 * 1024, MIN_WORKSPACE_BYTES), WORKSPACE_BYTES)
+        self._workspace_bytes = max(self._workspace_bytes, wanted)
 
     def each(self, kernel: driver.Kernel, count: int, *arguments: object) -> Call:
         """Launch a kernel that strides over `count` items, which is its first argument."""
         return kernel.bind(self.stream, [min(MAX_BLOCKS, -(-count // THREADS))], [THREADS], count, *arguments)
 
     @cached_property
-    def _kernels(self) -> driver.Module:
+    def small_kernels(self) -> driver.Module:
         return self.module(POINTWISE_SOURCE, {})
 
     @cached_property
     def _cublas(self) -> Cublas:
-        return Cublas(self.dtype, self.stream, self.zeros((WORKSPACE_BYTES,), "byte"))
+        return Cublas(self.dtype, self.stream, self.zeros((self._workspace_bytes or WORKSPACE_BYTES,), "byte"))
 
     @cached_property
     def _masks_drawn(self) -> Array:
         return self.zeros((1,), "int")
 
-    def _fill_bytes(self, target: Array, byte: int) -> Call:
+    def fill_bytes(self, target: Array, byte: int) -> Call:
         arguments = (c_void_p(address(target)), byte, c_size_t(target.nbytes), c_void_p(self.stream))
         return partial(driver.call, "cuMemsetD8Async", *arguments)
 
@@ -69,11 +92,11 @@ class GpuBackend(Backend):
 
     def upload(self, target: Array, values: HostArray) -> None:
         stored = to_bfloat16_bits(values) if target.dtype == np.uint16 else values.astype(target.dtype, copy=False)
-        target.set(stored, self._own_stream)
+        target.set(stored, self._cupy_stream)
         self.wait()
 
     def download(self, source: Array) -> HostArray:
-        stored: HostArray = source.get(self._own_stream)
+        stored: HostArray = source.get(self._cupy_stream)
         return (
             from_bfloat16_bits(stored)
             if stored.dtype == np.uint16
@@ -82,13 +105,13 @@ class GpuBackend(Backend):
 
     def poison(self, target: Array) -> None:
         # All ones is a NaN in every float type.
-        self._fill_bytes(target, 0xFF)()
+        self.fill_bytes(target, 0xFF)()
 
     def wait(self) -> None:
-        self._own_stream.synchronize()
+        self._cupy_stream.synchronize()
 
     def clear(self, target: Array) -> Call:
-        return self._fill_bytes(target, 0)
+        return self.fill_bytes(target, 0)
 
     def matmul(self, out: Array, a: Array, b: Array, accumulate: bool = False) -> Call:
         return self._cublas.matmul(out, a, b, accumulate)
@@ -105,36 +128,46 @@ class GpuBackend(Backend):
         across = min(THREADS, 1 << (columns - 1).bit_length())
         down = THREADS // across
         grid = [-(-columns // across), min(-(-rows // down), MAX_BLOCKS)]
-        return self._kernels[f"pointwise_{name}"].bind(self.stream, grid, [across, down], *arguments)
+        return self.small_kernels[f"pointwise_{name}"].bind(self.stream, grid, [across, down], *arguments)
 
     def ones(self, out: Array) -> Call:
-        return self.each(self._kernels["ones"], out.size, out)
+        return self.each(self.small_kernels["ones"], out.size, out)
 
     def add_to_sum(self, total: Array, term: Array) -> Call:
         """`total` is `wide`, so that many 16-bit terms can be summed."""
-        return self.each(self._kernels["add_to_sum"], total.size, total, term)
+        return self.each(self.small_kernels["add_to_sum"], total.size, total, term)
 
     def narrow_sum(self, out: Array, total: Array) -> Call:
-        return self.each(self._kernels["narrow_sum"], out.size, out, total)
+        return self.each(self.small_kernels["narrow_sum"], out.size, out, total)
 
     def sequence_mask(self, out: Array, lengths: Array) -> Call:
-        return self.each(self._kernels["sequence_mask"], out.size, out, lengths, len(lengths))
+        return self.each(self.small_kernels["sequence_mask"], out.size, out, lengths, len(lengths))
 
     def dropout_mask(self, out: Array, rate: float) -> Calls:
-        yield self.each(self._kernels["dropout_mask"], out.size, out, float(rate), self._seed, self._masks_drawn)
-        yield self._kernels["count_mask"].bind(self.stream, [1], [1], self._masks_drawn)
+        yield self.each(self.small_kernels["dropout_mask"], out.size, out, float(rate), self._seed, self._masks_drawn)
+        yield self.small_kernels["count_mask"].bind(self.stream, [1], [1], self._masks_drawn)
 
     def squared_error(self, loss: Array, dy: Array, y: Array, targets: Array, scale: float) -> Calls:
         # Blocks that are not launched leave their sums at zero.
         sums = self.zeros((MAX_BLOCKS,), "wide")
-        yield self.each(self._kernels["squared_error"], y.size, sums, dy, y, targets, 2 * scale / y.size)
-        yield self._kernels["scaled_sum"].bind(self.stream, [1], [THREADS], MAX_BLOCKS, loss, sums, 1 / y.size)
+        yield self.each(self.small_kernels["squared_error"], y.size, sums, dy, y, targets, 2 * scale / y.size)
+        yield self.small_kernels["scaled_sum"].bind(self.stream, [1], [THREADS], MAX_BLOCKS, loss, sums, 1 / y.size)
 
     def descend(self, weights: Array, gradients: Array, rate: Array, scale: float) -> Call:
-        return self.each(self._kernels["descend"], weights.size, weights, gradients, rate, 1 / scale)
+        return self.each(self.small_kernels["descend"], weights.size, weights, gradients, rate, 1 / scale)
 
     def capture(self, calls: Sequence[Call]) -> Call:
         return driver.Graph(self.stream, calls).instantiate()
+
+    def device_seconds(self, calls: Sequence[Call]) -> float:
+        """Run the calls, and give the time between the first's start and the last's end on the GPU."""
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record(self._cupy_stream)
+        for call in calls:
+            call()
+        end.record(self._cupy_stream)
+        end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3
 
     def cache_was_warm(self) -> bool:
         return bool(self._cache_hits) and all(self._cache_hits)

@@ -19,6 +19,7 @@ TYPE_CODES: dict[DType, int] = {"fp64": 0, "fp32": 1, "tf32": 2, "fp16": 3, "bf1
 CELL_CODES: dict[Cell, int] = {"lstm": 0, "gru": 1, "relu": 2, "tanh": 3}
 """The values of CELL in cells.cuh."""
 DIGEST_BYTES = 32
+Defines = Mapping[str, int | str]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ def read_source(path: Path) -> str:
     """The file with its own includes written out, so that the cache's key covers them."""
 
     def included(match: re.Match[str]) -> str:
-        return f'#line 1 "{match[1]}"\n{read_source((path.parent / match[1]).resolve())}\n'
+        next_line = match.string.count("\n", 0, match.end()) + 2
+        return f'#line 1 "{match[1]}"\n{read_source((path.parent / match[1]).resolve())}#line {next_line} "{path.name}"'
 
     return re.sub(r'^#include "(.+)"$', included, path.read_text(), flags=re.MULTILINE)
 
@@ -41,7 +43,8 @@ def _compile(source: str, name: str, options: list[str]) -> bytes:
     program = nvrtc.createProgram(source, name, [], [])
     try:
         nvrtc.compileProgram(program, options)
-        return bytes(nvrtc.getCUBIN(program))
+        # CuPy drops the last byte, as it would a string's terminator.
+        return bytes(nvrtc.getCUBIN(program)) + b"\0"
     except nvrtc.NVRTCError as error:
         raise RuntimeError(
             f"{name} did not compile with {' '.join(options)}:\n{nvrtc.getProgramLog(program)}"
@@ -50,10 +53,10 @@ def _compile(source: str, name: str, options: list[str]) -> bytes:
         nvrtc.destroyProgram(program)
 
 
-def compile_file(path: Path, architecture: str, dtype: DType, defines: Mapping[str, int]) -> Binary:
+def compile_file(path: Path, architecture: str, dtype: DType, defines: Defines) -> Binary:
     """`architecture` is such as `sm_90`. A cached binary that is damaged is compiled again."""
-    options = [f"--gpu-architecture={architecture}", "--std=c++17", f"-DDTYPE={TYPE_CODES[dtype]}"]
-    options += [f"-D{name}={int(value)}" for name, value in defines.items()]
+    options = [f"--gpu-architecture={architecture}", "--std=c++17", "-default-device", f"-DDTYPE={TYPE_CODES[dtype]}"]
+    options += [f"-D{name}={value}" for name, value in defines.items()]
     source = read_source(path)
     key = hashlib.sha256(repr((source, options, nvrtc.getVersion())).encode()).hexdigest()
     cached = cache_folder() / "kernels" / f"{path.stem}-{key[:32]}.bin"

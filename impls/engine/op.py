@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -60,7 +60,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Setting:
-    """What an op is built for. A call may bring shorter sequences than `input_shape` has."""
+    """What an op is built for. A call may bring sequences of another length than `input_shape` has."""
 
     backend: Backend
     layer: Layer
@@ -98,8 +98,8 @@ class Op(ABC):
     """Whether it cannot leave the input's gradient out."""
 
     @abstractmethod
-    def scratch(self) -> Mapping[str, Buffer]:
-        """The working memory that the caller must provide."""
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        """The working memory that the caller must provide for a sequence of this length. It need not be cleared."""
 
     @abstractmethod
     def forward(self, tensors: Tensors) -> Calls: ...
@@ -107,3 +107,7 @@ class Op(ABC):
     @abstractmethod
     def backward(self, tensors: Tensors) -> Calls:
         """Overwrites `dx`, `dweights` and `dinitial`."""
+
+    def notes(self) -> Sequence[str]:
+        """What a reader of its figures should know, a sentence each."""
+        return ()

@@ -32,7 +32,7 @@ class StackedOp(Op):
         self._dropout = self.layer.dropout if setting.training else 0.0
 
     @abstractmethod
-    def level_scratch(self) -> Mapping[str, Buffer]: ...
+    def level_scratch(self, steps: int) -> Mapping[str, Buffer]: ...
 
     @abstractmethod
     def level_forward(self, level: Level, tensors: Tensors) -> Calls: ...
@@ -50,10 +50,10 @@ class StackedOp(Op):
             names |= {"mask": f"mask{depth}", "dropped": f"dropped{depth}"}
         return names
 
-    def scratch(self) -> Mapping[str, Buffer]:
-        between = Buffer(self.layer.output_shape(self.setting.input_shape))
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        between = Buffer(self.layer.output_shape((steps, *self.setting.input_shape[1:])))
         names = [name for depth in range(self.layer.num_layers - 1) for name in self._names(depth).values()]
-        return dict.fromkeys(names, between) | dict(self.level_scratch())
+        return dict.fromkeys(names, between) | dict(self.level_scratch(steps))
 
     def _between(self, depth: int, tensors: Tensors) -> dict[str, Array]:
         if depth < 0:

@@ -16,8 +16,8 @@ class NumpyRnn(Op):
         self._stack = Stack(np, layer, setting.training)
         self._dropped = range(1, layer.num_layers if setting.training and layer.dropout else 0)
 
-    def scratch(self) -> Mapping[str, Buffer]:
-        shape = self._setting.layer.output_shape(self._setting.input_shape)
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        shape = self._setting.layer.output_shape((steps, *self._setting.input_shape[1:]))
         return {f"dropout{depth}": Buffer(shape) for depth in self._dropped}
 
     def _named(self, states: Sequence[Array], suffix: str) -> Named:

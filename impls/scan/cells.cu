@@ -33,12 +33,13 @@ extern "C" __global__ void cell_backward(int64 count, int hidden, const value* g
     const int64 row = cell / hidden, unit = cell - row * hidden, first = row * GATES * hidden + unit;
     wide da[GATES] = {}, db[GATES] = {};
     if (!live || widen(live[row]) != 0) {
-      wide activated[GATES];
+      wide activated[GATES], slopes[SLOPES];
       for (int gate = 0; gate < GATES; ++gate) activated[gate] = widen(gates[first + gate * hidden]);
       const State old = {widen(old_h[cell]), CELL == LSTM ? widen(old_c[cell]) : 0};
       const wide kept = CELL == LSTM ? widen(new_c[cell]) : CELL == GRU ? widen(candidate[cell]) : 0;
       const State given = {widen(dh[cell]) + widen(dy[row * dy_down + unit]), CELL == LSTM ? widen(dc[cell]) : 0};
-      const State direct = step_backward<Exact>(activated, kept, old, given, da, db);
+      find_slopes<Exact>(activated, kept, old, slopes);
+      const State direct = step_backward(slopes, given, da, db);
       dh[cell] = narrow(direct.h);
       if (CELL == LSTM) dc[cell] = narrow(direct.c);
     }

@@ -25,8 +25,8 @@ class ScanRnn(StackedOp):
         """The prefix of a pass's own buffers. In inference every pass can use the same ones."""
         return weight_prefix(depth, direction) if self.setting.training else ""
 
-    def level_scratch(self) -> Mapping[str, Buffer]:
-        layer, training, (steps, batch, _) = self.layer, self.setting.training, self.setting.input_shape
+    def level_scratch(self, steps: int) -> Mapping[str, Buffer]:
+        layer, training, batch = self.layer, self.setting.training, self.setting.input_shape[1]
         state, gates = (batch, layer.hidden_size), (batch, layer.gates * layer.hidden_size)
         own = {"gates": (steps if training or self.hoisted else 1, *gates), "h": (steps + 1, *state)}
         shared = {"recurrent": gates, "temporaries": (0 if self.fusion == "full" else TEMPORARIES, *state)}

@@ -9,14 +9,29 @@ import pytest
 pytest.importorskip("cupy")
 
 from layerbench.impls.base import Problem, Unsupported
+from layerbench.impls.check import verify
 from layerbench.impls.cudnn import Cudnn, descriptors
 from layerbench.impls.cudnn.library import CudnnError, call, cudnn_version
 from layerbench.impls.engine.cublas import _describe
+from layerbench.impls.examples import make_example
 from layerbench.impls.layers import RNN, Network
 
 
 def read_back(descriptor):
-    names = ["algo", "cell", "bias", "direction", "input", "type", "compute", "math", "inputs", "hidden", "projection", "layers"]
+    names = [
+        "algo",
+        "cell",
+        "bias",
+        "direction",
+        "input",
+        "type",
+        "compute",
+        "math",
+        "inputs",
+        "hidden",
+        "projection",
+        "layers",
+    ]
     values, padded = [c_int(-1) for _ in names], c_int(-1)
     call("GetRNNDescriptor_v8", descriptor, *map(byref, values), byref(c_void_p()), byref(padded))
     return {name: value.value for name, value in zip(names, values, strict=True)} | {"padded": padded.value}
@@ -60,7 +75,9 @@ def test_each_type_has_its_storage_compute_and_math(dtype, expected):
 
 def test_each_algorithm_has_its_number():
     layer = RNN("lstm", 64)
-    held = [read_back(descriptors.rnn_descriptor(layer, 64, "fp32", name, False, None)) for name in descriptors.ALGORITHMS]
+    held = [
+        read_back(descriptors.rnn_descriptor(layer, 64, "fp32", name, False, None)) for name in descriptors.ALGORITHMS
+    ]
     assert [one["algo"] for one in held] == [0, 1, 2, 3]
 
 
@@ -114,3 +131,19 @@ def test_a_persistent_label_is_refused_to_a_loop_of_launches():
         (stage,) = Cudnn(algo).prepare(problem).stages
         passes[algo] = stepping_passes(stage.op, stage.tensors)
     assert passes == {"standard": ["forward", "backward"], "persist_small_h": []}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("algo", ["persist_static", "persist_dynamic", "persist_small_h"])
+@pytest.mark.parametrize(
+    ("layer", "dtype", "mode"),
+    [
+        (RNN("lstm", 64, states=True), "fp32", "forward_backward"),
+        (RNN("gru", 64, num_layers=2), "fp16", "train_step"),
+        (RNN("tanh", 96), "fp32", "forward"),
+    ],
+)
+def test_the_persistent_algorithms_match_the_reference(algo, layer, dtype, mode):
+    """They refuse most of the parity suite's odd shapes, so these are ones that they must take."""
+    problem = Problem(Network((9, 8, 32), (layer,)), dtype, mode, "gpu")
+    assert verify(Cudnn(algo, graph=True).prepare(problem), problem, make_example(problem)).failure is None

@@ -1,0 +1,72 @@
+// How partial sums get from the product warps to the cells: in this block, or with SPLIT > 1 anywhere in its cluster.
+
+constexpr unsigned SUMS_SENT_BYTES = SOURCES * ROWS * OWN * 4;
+
+class SumWriter {
+  static constexpr int PLACES = SPLIT > 1 ? RUNS : 1;
+  unsigned first_row, first_m, to[PLACES], barrier[PLACES];
+
+ public:
+  // `row` is the first of the rows that this lane delivers.
+  DEVICE SumWriter(Lane lane, unsigned row) : first_row(pinned(row)), first_m(pinned(lane.m_of(0))) {
+    const unsigned source = blockIdx.x % SPLIT * WARPS_K + lane.warp_k;
+    const unsigned start = shared_start() + SUMS_AT + (source * ROWS + row) * SUM_ROW_BYTES;
+    if constexpr (SPLIT > 1) {
+      UNROLL for (int run = 0; run < RUNS; ++run) {
+        const unsigned m = min(lane.m_of(run * RUN), unsigned(M - 1));
+        to[run] = pinned(in_block(start + 4 * (m % OWN), m / OWN));
+        barrier[run] = pinned(in_block(shared_start() + BARRIERS_AT, m / OWN));
+      }
+    } else {
+      to[0] = pinned(start + 4 * lane.m_of(0));
+    }
+  }
+
+  // `row` counts from the lane's first, and lanes' first rows reach up to `spread`.
+  DEVICE void deliver(Turn turn, int run, int row, int spread, Words<RUN> sums) const {
+    const bool in_rows = row + spread < ROWS || first_row < unsigned(ROWS - row);
+    const bool wanted = in_rows && (M == 16 * TILES * WARPS_M || int(first_m) < M - run * 8 * RUN);
+    const unsigned offset = turn.slot() * SUMS_BYTES + row * SUM_ROW_BYTES;
+    if constexpr (SPLIT == 1) store_shared(wanted, to[0] + offset + 4 * run * 8 * RUN, sums);
+    else if (wanted) send(to[run] + offset, sums, barrier[run] + 8 * turn.slot());
+  }
+
+  DEVICE void finish(Turn turn) const {
+    if constexpr (SPLIT == 1) signal_block(SUMS_READY + turn.slot(), THREADS);
+  }
+};
+
+class SumReader {
+  unsigned from;
+
+ public:
+  SumReader() = default;
+
+  // A lane past the last cell goes along with its warp, on the last cell's sums.
+  DEVICE explicit SumReader(unsigned cell) {
+    cell = min(cell, unsigned(CELLS - 1));
+    from = pinned(shared_start() + SUMS_AT + cell / UNITS * SUM_ROW_BYTES + cell % UNITS * TAKES * 4);
+  }
+
+  static DEVICE void await(unsigned shared, Turn turn) {
+    if constexpr (SPLIT > 1) await_bytes(shared, turn, threadIdx.x == THREADS - 1, SUMS_SENT_BYTES);
+    else await_block(SUMS_READY + turn.slot(), THREADS);
+  }
+
+  // A fixed tree, so that every run gives the same bits.
+  template <int FIRST = 0, int COUNT = SOURCES>
+  DEVICE void add(Turn turn, float (&total)[TAKES]) const {
+    if constexpr (COUNT == 1) {
+      constexpr int WIDTH = TAKES == 4 ? 4 : 1;
+      UNROLL for (int i = 0; i < TAKES; i += WIDTH) {
+        const auto part = load_shared<WIDTH>(from + turn.slot() * SUMS_BYTES + FIRST * ROWS * SUM_ROW_BYTES + 4 * i);
+        UNROLL for (int j = 0; j < WIDTH; ++j) total[i + j] = __uint_as_float(part.word[j]);
+      }
+    } else {
+      float rest[TAKES];
+      add<FIRST, COUNT / 2>(turn, total);
+      add<FIRST + COUNT / 2, COUNT - COUNT / 2>(turn, rest);
+      UNROLL for (int i = 0; i < TAKES; ++i) total[i] += rest[i];
+    }
+  }
+};

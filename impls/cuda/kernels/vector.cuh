@@ -1,0 +1,191 @@
+// How the vector gets from the cells to the product warps. It takes one of three routes.
+//   LOCAL    A block's slice needs only its own cells' values.
+//   CLUSTER  Cells store into every block's shared memory, and a barrier there counts the bytes.
+//   GLOBAL   Cells store into a ring of RING steps in global memory, and readers poll the data itself: a word is EMPTY
+//            until it is written. A writer empties its words two steps after it wrote them, when all have read them.
+//            A fence every four steps puts that before a later write, which readers see before they poll there again.
+
+// A NaN that no arithmetic gives: the GPU's own has the sign bit clear.
+constexpr unsigned EMPTY = ~0u;
+constexpr int SPAN_BYTES = UNITS * GIVES * sizeof(value);  // what a block gives for one row
+constexpr unsigned VECTOR_SENT_BYTES = BLOCKS * ROWS * SPAN_BYTES;
+
+// Polls that cannot succeed yet crowd out the stores that they wait for, so they may be held until this block's are out.
+constexpr bool SIGNALLED = ROUTE == LOCAL || (ROUTE == GLOBAL && HOLD >= 0);
+
+// The ring is [group][step][chunk][rank in the cluster][VECTOR_BYTES].
+DEVICE char* ring_slot(char* rings, Turn turn) {
+  return rings + ((blockIdx.y * RING + unsigned(turn.step) % RING) * CHUNKS + turn.chunk) * unsigned(SPLIT * VECTOR_BYTES);
+}
+
+// Publishes one cell's values. Unless they are best stored as they are, the warp first regroups them into wide pieces.
+class VectorWriter {
+  static constexpr int GIVEN_BYTES = GIVES * sizeof(value);
+  static constexpr bool WHOLE_WORDS = GIVEN_BYTES == 4 || GIVEN_BYTES == 8 || GIVEN_BYTES == 16;
+  static constexpr bool DIRECT = ROUTE == CLUSTER ? GIVEN_BYTES == 16 : WHOLE_WORDS;
+  static constexpr bool ONE_BY_ONE = ROUTE == LOCAL && !DIRECT;
+  static constexpr int PIECE_BYTES = DIRECT ? GIVEN_BYTES : SPAN_BYTES % 16 == 0 ? 16 : SPAN_BYTES % 8 == 0 ? 8 : 4;
+  static constexpr int WARP_PIECES = DIRECT ? 32 : (CELLS < 32 ? CELLS : 32) * GIVEN_BYTES / PIECE_BYTES;
+  static constexpr int STORES = ONE_BY_ONE ? GIVES : divide_up(WARP_PIECES, 32);
+  // In a cluster, lanes that have no piece of their own take a share of the destinations.
+  static constexpr int SHARERS = ROUTE == CLUSTER && WARP_PIECES < 32 ? 32 / WARP_PIECES : 1;
+  static constexpr unsigned NOWHERE = ~0u;
+  using Piece = Words<PIECE_BYTES / 4>;
+
+  unsigned outbox, first_rank, from[STORES], to[STORES];
+
+  DEVICE void store(unsigned shared, char* rings, Turn turn, bool wanted, unsigned offset, Piece piece) const {
+    if constexpr (ROUTE == LOCAL) {
+      store_shared(wanted, shared + turn.slot() * VECTOR_BYTES + offset, piece);
+    } else if constexpr (ROUTE == CLUSTER) {
+      if (!wanted) return;
+      UNROLL for (int rank = 0; rank < BLOCKS; rank += SHARERS) {
+        const unsigned there = in_block(shared, first_rank + rank);
+        if (rank + SHARERS <= BLOCKS || first_rank < unsigned(BLOCKS - rank))
+          send(there + turn.slot() * VECTOR_BYTES + offset, piece, there + BARRIERS_AT + 8 * turn.slot());
+      }
+    } else {
+      Piece emptied;
+      UNROLL for (int i = 0; i < PIECE_BYTES / 4; ++i) emptied.word[i] = EMPTY;
+      store_relaxed(wanted, ring_slot(rings, turn) + offset, piece);
+      store_relaxed(wanted, ring_slot(rings, {turn.step + RING - 2, turn.chunk}) + offset, emptied);
+    }
+  }
+
+ public:
+  VectorWriter() = default;
+
+  DEVICE explicit VectorWriter(unsigned cell) {
+    const unsigned lane = cell % 32, sharer = SHARERS > 1 ? lane / WARP_PIECES : 0;
+    outbox = pinned(shared_start() + OUTBOX_AT + cell * GIVEN_BYTES);
+    first_rank = pinned(sharer);
+    UNROLL for (int i = 0; i < STORES; ++i) {
+      const unsigned piece = 32 * i + lane - sharer * WARP_PIECES;
+      const bool exists = ONE_BY_ONE || (piece < WARP_PIECES && sharer < SHARERS);
+      const unsigned start = ONE_BY_ONE ? cell * GIVES + i : (cell - lane) * GIVES + exists * piece * PIECE_BYTES / sizeof(value);
+      const unsigned row = start / (UNITS * GIVES), k = blockIdx.x * UNITS * GIVES + start % (UNITS * GIVES);
+      const unsigned offset = (ROUTE == GLOBAL ? k / K * VECTOR_BYTES : 0) + vector_offset(row, k % K);
+      from[i] = pinned(shared_start() + OUTBOX_AT + start * sizeof(value));
+      to[i] = pinned(exists && row < ROWS ? offset : NOWHERE);
+    }
+  }
+
+  // Whole warps call this.
+  DEVICE void publish(unsigned shared, char* rings, Turn turn, bool wanted, const float (&given)[GIVES]) const {
+    if constexpr (ONE_BY_ONE) {
+      UNROLL for (int i = 0; i < GIVES; ++i)
+        store_value(to[i] != NOWHERE, shared + turn.slot() * VECTOR_BYTES + to[i], operand(given[i]));
+    } else if constexpr (DIRECT) {
+      Piece piece = {};
+      UNROLL for (int i = 0; i < GIVES; ++i) piece.word[i * sizeof(value) / 4] |= bits_of(operand(given[i])) << i * sizeof(value) % 4 * 8;
+      store(shared, rings, turn, wanted && to[0] != NOWHERE, to[0], piece);
+    } else {
+      UNROLL for (int i = 0; i < GIVES; ++i) store_value(true, outbox + i * sizeof(value), operand(given[i]));
+      __syncwarp();
+      UNROLL for (int i = 0; i < STORES; ++i)
+        store(shared, rings, turn, wanted && to[i] != NOWHERE, to[i], load_shared<PIECE_BYTES / 4>(from[i]));
+    }
+  }
+
+  // After all of a thread's cells have published.
+  static DEVICE void finish(Turn turn, bool wanted) {
+    if (SIGNALLED && wanted) signal_block(VECTOR_READY + turn.chunk, THREADS);
+    if (ROUTE == GLOBAL && turn.step % 4 == 3 && turn.chunk == CHUNKS - 1) fence_device();
+  }
+};
+
+// Gives a product warp its strips of the vector, POLLED at a time on the global route and all at once on the others.
+class VectorReader {
+  // Matrix units want row r's 64 bytes from lanes 4r to 4r + 3, so they take what is polled as it comes. For fp32 every
+  // lane needs every row, so the warp passes what it polls through shared memory.
+  static constexpr bool STAGED = DTYPE == FP32;
+  static constexpr int LOADS = STAGED ? divide_up(POLLED * ROWS, 8) : POLLED * COLUMNS;
+  static constexpr int PATIENCE = 1 << 24;
+  // With three chunks or more, a vector is written well before its turn, and can be fetched during the turn before.
+  static constexpr bool EARLY = CHUNKS > 2 && HOLD < 0;
+
+  char* const rings;
+  const unsigned lane = pinned(threadIdx.x % 32), shared = pinned(shared_start());
+  unsigned in_ring, in_shared, k_left;
+  Words<4> polled[LOADS] = {}, taken[LOADS];
+
+  // Where a load lies from the batch's first strip, and whether the lane has anything to read there.
+  static DEVICE unsigned offset_of(int load) { return STAGED ? 512 * load : load / COLUMNS * STRIP_BYTES + load % COLUMNS * 512; }
+  DEVICE bool is_written(int first, int load) const {
+    const int strips = STRIPS - first < POLLED ? STRIPS - first : POLLED;
+    const int lanes = STAGED ? strips * ROWS * 4 - 32 * load : load / COLUMNS < strips ? ROWS * 4 - 32 * (load % COLUMNS) : 0;
+    const unsigned strip = first + (STAGED ? (32 * load + lane) / (ROWS * 4) : load / COLUMNS);
+    return lanes > 0 && (lanes >= 32 || int(lane) < lanes) && (K == WARPS_K * STRIPS * STRIP || strip * STRIP < k_left);
+  }
+
+  DEVICE void fetch(Turn turn, int first) {
+    const char* from = ring_slot(rings, turn) + in_ring + first * STRIP_BYTES;
+    UNROLL for (int load = 0; load < LOADS; ++load) {
+      if (POLLED < STRIPS) polled[load] = {};
+      load_relaxed(is_written(first, load), polled[load], from + offset_of(load));
+    }
+  }
+
+  DEVICE void poll(Turn turn, int first) {
+    const char* from = ring_slot(rings, turn) + in_ring + first * STRIP_BYTES;
+    for (int tries = 0;; ++tries) {
+      unsigned highest[LOADS], overall = 0;
+      UNROLL for (int load = 0; load < LOADS; ++load) {
+        const unsigned* word = polled[load].word;
+        highest[load] = max(max(word[0], word[1]), max(word[2], word[3]));
+        overall = max(overall, highest[load]);
+      }
+      if (!__any_sync(~0u, overall == EMPTY)) return;
+      UNROLL for (int load = 0; load < LOADS; ++load) load_relaxed(highest[load] == EMPTY, polled[load], from + offset_of(load));
+      // Seconds have passed, so some block is not running: fail rather than hang.
+      if (tries == PATIENCE) __trap();
+    }
+  }
+
+ public:
+  static constexpr int BATCH = ROUTE == GLOBAL ? POLLED : STRIPS;
+
+  DEVICE VectorReader(Lane at, char* rings) : rings(rings) {
+    const unsigned own = at.warp_k * STRIPS * STRIP_BYTES, stage = threadIdx.x / 32 * POLLED * STRIP_BYTES;
+    in_ring = pinned(blockIdx.x % SPLIT * VECTOR_BYTES + own + 16 * lane);
+    in_shared = pinned(shared + VECTORS_AT + (ROUTE == GLOBAL ? stage : own) + 16 * (STAGED ? at.quarter : lane));
+    k_left = pinned(max(K - int(at.k_of(0)), 0));
+    if constexpr (ROUTE == GLOBAL && EARLY) fetch({}, 0);
+  }
+
+  DEVICE void await(Turn turn) {
+    if constexpr (SIGNALLED) await_block(VECTOR_READY + turn.chunk, THREADS);
+    if constexpr (ROUTE == CLUSTER) await_bytes(shared, turn, threadIdx.x == 0, VECTOR_SENT_BYTES);
+#if HOLD > 0
+    for (const unsigned start = clock(); unsigned(clock()) - start < HOLD;);
+#endif
+    if constexpr (ROUTE == GLOBAL && !EARLY) fetch(turn, 0);
+  }
+
+  // Makes the strips from `first` on readable.
+  DEVICE void take(Turn turn, int first) {
+    if constexpr (ROUTE == GLOBAL) {
+      poll(turn, first);
+      UNROLL for (int load = 0; load < LOADS; ++load) {
+        const bool fits = 32 * load + int(lane) < POLLED * ROWS * 4;
+        if constexpr (STAGED) store_shared(fits, in_shared + lane / 4 * 64 + offset_of(load), polled[load]);
+        else taken[load] = polled[load];
+      }
+      if (first + POLLED < STRIPS) fetch(turn, first + POLLED);
+      else if (EARLY) fetch(turn.next(), 0);
+      if constexpr (STAGED) __syncwarp();
+    }
+  }
+
+  // The lane's 16 bytes of row 8 * column + group.
+  DEVICE Words<4> fragment(Turn turn, int strip, int column) const {
+    if constexpr (ROUTE == GLOBAL) return taken[strip % POLLED * COLUMNS + column];
+    const unsigned from = in_shared + turn.slot() * VECTOR_BYTES + strip * STRIP_BYTES + column * 512;
+    return 8 * column + 8 <= ROWS ? load_shared<4>(from) : load_shared_if(lane < ROWS % 8 * 4, from);
+  }
+
+  // The lane's quarter of one row.
+  DEVICE Words<4> quarter(Turn turn, int strip, int row) const {
+    return load_shared<4>(in_shared + (ROUTE == GLOBAL ? 0 : turn.slot() * VECTOR_BYTES) + strip % BATCH * STRIP_BYTES + row * 64);
+  }
+};

@@ -1,0 +1,106 @@
+"""A compiled recurrence, and its launches."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from layerbench.impls.cuda.tiling import RING, ROUTE_CODES, Geometry, Recurrence
+from layerbench.impls.engine.backend import Array, Call, Calls
+from layerbench.impls.engine.driver import Options
+from layerbench.impls.engine.gpu import GpuBackend
+from layerbench.impls.engine.nvrtc import CELL_CODES, Defines
+from layerbench.impls.engine.op import Buffer
+from layerbench.impls.layers import GATES
+
+SOURCE = Path(__file__).parent / "kernels" / "recurrence.cu"
+MAX_GRID_ROWS = 65535
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """The pointers of `Arguments` in kernels/passes.cuh, in its order."""
+
+    matrix: Array
+    input_bias: Array | None
+    recurrent_bias: Array | None
+    lengths: Array | None
+    gates: Array
+    kept: Array | None
+    y: Array
+    h0: Array | None = None
+    c0: Array | None = None
+    h: Array | None = None
+    c: Array | None = None
+    dy: Array | None = None
+    dh: Array | None = None
+    dc: Array | None = None
+    dh0: Array | None = None
+    dc0: Array | None = None
+    dfirst: Array | None = None
+    bias_sums: Array | None = None
+    rings: Array | None = None
+
+
+def kernel_name(work: Recurrence) -> str:
+    return f"persistent_{work.cell}_{'backward' if work.backward else 'forward'}"
+
+
+def defines(geometry: Geometry) -> Defines:
+    """Neither the length nor the batch size is among them."""
+    work, tiling, registers = geometry.work, geometry.tiling, geometry.registers
+    return {
+        "KERNEL": kernel_name(work),
+        "CELL": CELL_CODES[work.cell],
+        "HIDDEN": work.hidden,
+        "DIRECTIONS": work.directions,
+        "BACKWARD": int(work.backward),
+        "TRAINING": int(work.training),
+        "VARIABLE": int(work.variable_lengths),
+        "STATES": int(work.states and work.backward),
+        "ROUTE": ROUTE_CODES[tiling.route],
+        **{field.name.upper(): getattr(tiling, field.name) for field in fields(tiling) if field.name != "route"},
+        "CELL_WARPS": registers.cell_warps,
+        "CELL_REGISTERS": registers.cell * registers.moved,
+        "PRODUCT_REGISTERS": registers.product * registers.moved,
+        "POLLED": geometry.polled,
+        "RING": RING,
+        "SHARED_BYTES": geometry.shared_bytes,
+    }
+
+
+class PersistentKernel:
+    def __init__(self, backend: GpuBackend, geometry: Geometry) -> None:
+        work, tiling = geometry.work, geometry.tiling
+        self._backend, self._geometry, self.work, self.tiling = backend, geometry, work, tiling
+        self._module = backend.module(SOURCE, defines(geometry))
+        self._kernel = self._module[kernel_name(work)]
+        # Blocks that poll for each other must all be running. A cooperative launch is refused where they cannot be.
+        polls = tiling.route == "global"
+        self._options = Options(geometry.shared_bytes, tiling.cluster, cooperative=polls)
+        self._kernel.allow(self._options)
+        self._at_once = min(geometry.groups, geometry.resident_groups if polls else MAX_GRID_ROWS)
+
+    def scratch(self) -> dict[str, Buffer]:
+        work, geometry = self.work, self._geometry
+        buffers = {"rings": Buffer((self._at_once * geometry.ring_bytes,), "byte")}
+        if work.backward:
+            sums = 4 if work.cell == "gru" else GATES[work.cell]
+            parts = geometry.batch_groups * self.tiling.rows
+            buffers["bias_sums"] = Buffer((parts, work.directions * sums * work.hidden), "wide")
+        return buffers
+
+    def run(self, steps: int, buffers: Buffers) -> Calls:
+        backend, geometry = self._backend, self._geometry
+        pointers = [getattr(buffers, field.name) for field in fields(buffers)]
+        for first in range(0, geometry.groups, self._at_once):
+            count = min(self._at_once, geometry.groups - first)
+            if geometry.ring_bytes:
+                assert buffers.rings is not None
+                yield backend.fill_bytes(buffers.rings[: count * geometry.ring_bytes], 0xFF)
+            grid, block = [self.tiling.blocks, count], [geometry.threads]
+            yield self._kernel.bind(
+                backend.stream, grid, block, (steps, self.work.batch, first, *pointers), options=self._options
+            )
+
+    def bias_gradients(self, sums: Array, input_bias: Array | None, recurrent_bias: Array | None) -> Call:
+        parts, count = sums.shape
+        return self._backend.each(self._module["rnn_bias_gradients"], count, parts, sums, input_bias, recurrent_bias)

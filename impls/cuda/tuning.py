@@ -1,0 +1,86 @@
+"""Choosing a tiling: time the planner's shortlist on this GPU, and remember the winner."""
+
+import os
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from functools import cache
+
+import numpy as np
+
+from layerbench.impls.base import Unsupported
+from layerbench.impls.choices import Choices
+from layerbench.impls.cuda.launch import SOURCE, Buffers, PersistentKernel, defines
+from layerbench.impls.cuda.planner import shortlist
+from layerbench.impls.cuda.tiling import Geometry, Limits, Recurrence, Tiling
+from layerbench.impls.engine import driver
+from layerbench.impls.engine.gpu import GpuBackend, gpu_identity
+from layerbench.impls.engine.nvrtc import read_source
+from layerbench.impls.layers import GATES
+from layerbench.impls.sharing import alone
+
+CANDIDATES = 6
+TRIAL_STEPS = 96
+TRIAL_ROUNDS = 5
+TRIAL_BYTES = 256 << 20
+MAX_CLUSTER = 16
+MAX_HIDDEN = 4096
+"""Far past what any GPU's registers hold. It spares the planner a pointless search."""
+
+
+@cache
+def _cluster_counts() -> dict[int, int]:
+    kernel = GpuBackend("fp32", 0).small_kernels["ones"]
+    # Asking for all of the shared memory leaves room for one block a multiprocessor, as our kernels' registers do.
+    options = {size: driver.Options(driver.attribute("shared_bytes"), size) for size in range(2, MAX_CLUSTER + 1)}
+    kernel.allow(options[MAX_CLUSTER])
+    return {size: count for size in options if (count := kernel.resident_clusters(options[size]))}
+
+
+def device_limits(clusters: bool = True) -> Limits:
+    counts = _cluster_counts() if clusters and driver.attribute("clusters") else {}
+    hopper = clusters and driver.attribute("major") == 9
+    return Limits({1: driver.attribute("multiprocessors"), **counts}, driver.attribute("shared_bytes"), hopper)
+
+
+def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> list[float]:
+    """Seconds for a step of each. The kernels have no branch that depends on the data."""
+    backend = GpuBackend(work.dtype, 0)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda tiling: backend.compile(SOURCE, defines(Geometry(work, tiling, limits))), tilings))
+    gates, state = GATES[work.cell], work.directions * work.batch * work.hidden
+    steps = max(2, min(TRIAL_STEPS, TRIAL_BYTES // (4 * (gates + 3) * state)))
+    lengths = backend.zeros((work.batch,), "int")
+    backend.upload(lengths, np.full(work.batch, steps))
+    sizes = {
+        "matrix": work.directions * gates * work.hidden**2,
+        "gates": steps * gates * state,
+        "dfirst": gates * state,
+    }
+    sizes |= dict.fromkeys(("kept", "y", "dy"), steps * state)
+    arrays = {name: backend.zeros((size,)) for name, size in sizes.items()}
+    buffers = Buffers(input_bias=None, recurrent_bias=None, lengths=lengths, **arrays)
+    trials = []
+    for tiling in tilings:
+        kernel = PersistentKernel(backend, Geometry(work, tiling, limits))
+        scratch = {name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in kernel.scratch().items()}
+        trials.append(2 * list(kernel.run(steps, replace(buffers, **scratch))))
+    with alone():
+        rounds = [[backend.device_seconds(calls) for calls in trials] for _ in range(TRIAL_ROUNDS)]
+    return [statistics.median(times) / (2 * steps) for times in zip(*rounds, strict=True)]
+
+
+def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:
+    """Raises Unsupported if the recurrent matrix cannot stay on the chip."""
+    choices = Choices("tilings", [asdict(work), asdict(limits), gpu_identity(), read_source(SOURCE)])
+    if known := choices.recall(lambda stored: Tiling(**stored)):
+        return known
+    tilings = shortlist(work, limits, CANDIDATES) if work.hidden <= MAX_HIDDEN else []
+    if not tilings:
+        raise Unsupported(
+            f"A {work.dtype} {work.cell} of hidden size {work.hidden} does not fit in this GPU's registers. Try impl=auto."
+        )
+    times = time_tilings(work, tilings, limits)
+    best = tilings[times.index(min(times))]
+    choices.remember(asdict(best))
+    return best
