@@ -1,6 +1,7 @@
 """Composing configs with Hydra."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -9,14 +10,15 @@ import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from layerbench.conf import schema
-from layerbench.harness.errors import UsageError, first_line
+from layerbench.harness.errors import UsageError, first_line, suggest
 
 VERSION_BASE = "1.3"
 RACE, CUSTOM = "race", "custom"
@@ -50,7 +52,8 @@ class Composer:
         for folder in config_dirs:
             if not Path(folder).is_dir():
                 raise UsageError(f"--config-dir {folder} is not a folder. Name the one that holds sweep/ or impl/.")
-            search_path.append("command-line", f"file://{Path(folder).resolve()}")
+            # Hydra requires that the schemas come last.
+            search_path.prepend("command-line", f"file://{Path(folder).resolve()}", SearchPathQuery("schema"))
         self.config_dirs = tuple(str(Path(folder).resolve()) for folder in config_dirs)
         self.loader = ConfigLoaderImpl(search_path)
         self._composed: dict[tuple[str, ...], DictConfig] = {}
@@ -62,16 +65,39 @@ class Composer:
             self._options[group] = self.loader.get_group_options(group)
         return self._options[group]
 
+    def missing(self, group: str, name: str) -> str:
+        """What to say of an option that the group lacks."""
+        files = (path for folder in self.config_dirs for path in Path(folder, group).glob("*"))
+        if misnamed := next((path for path in files if name in (path.stem, path.name)), None):
+            advice = f"Hydra reads only {misnamed.stem}.yaml, and calls it {group}={misnamed.stem}."
+        else:
+            advice = suggest(name, self.options(group))
+        return f"{group}={name} does not exist. {advice}"
+
     def compose(self, overrides: Sequence[str]) -> DictConfig:
         """The whole config, Hydra's own node included. It is shared: copy it before changing it."""
         key = tuple(overrides)
         if key not in self._composed:
             self._refuse_hidden_files(key)
             try:
-                self._composed[key] = self.loader.load_configuration("run", list(key), RunMode.RUN, from_shell=False)
+                config = self.loader.load_configuration("run", list(key), RunMode.RUN, from_shell=False)
+                if not all(isinstance(config.get(group), DictConfig) for group in ("workload", "impl")):
+                    raise ValueError("a file is not a mapping of keys to values")
+                self._composed[key] = config
             except UNREADABLE as error:
                 raise UsageError(f"Cannot compose {' '.join(key)}: {_explain(error)}") from None
         return self._composed[key]
+
+    def node(self, name: str) -> DictConfig:
+        """One config as it is written, such as `sweep/quick`. Empty if it is missing or cannot be read."""
+        with suppress(*UNREADABLE):
+            if (found := self.loader.repository.load_config(f"{name}.yaml")) and isinstance(found.config, DictConfig):
+                return found.config
+        return OmegaConf.create({})
+
+    def is_empty(self, name: str) -> bool:
+        found = self.loader.repository.load_config(f"{name}.yaml")
+        return not (found and (found.config or found.defaults_list))
 
     def _refuse_hidden_files(self, overrides: Sequence[str]) -> None:
         """Hydra takes the first file of a name, and ours come first: the user's would be ignored without a word."""

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from layerbench.harness.compose import RACE, Composer
-from layerbench.harness.errors import UsageError, first_line, suggest
+from layerbench.harness.errors import UsageError, first_line
 from layerbench.harness.overrides import MAX_CASES, Axis, parse, too_many_cases
 from layerbench.harness.sweeps import Point, points
 
@@ -48,7 +48,7 @@ def _hydra_overrides(composer: Composer, axes: Sequence[Axis], values: Sequence[
         if axis.key in ("hydra.run.dir", "hydra.sweep.dir"):
             raise UsageError(f"{axis.key} has no effect, since all jobs share one folder. Use out=FOLDER.")
         if (options := composer.options(axis.key)) and str(value) not in options:
-            raise UsageError(f"{axis.key}={value} does not exist. {suggest(str(value), options)}")
+            raise UsageError(composer.missing(axis.key, str(value)))
     return tuple(axis.text(str(value) if composer.options(axis.key) else value) for axis, value in chosen)
 
 
@@ -78,7 +78,10 @@ def _describe(composer: Composer, overrides: tuple[str, ...]) -> tuple[dict[str,
         race = cast(dict[str, Any], OmegaConf.to_container(config.impl)).get("entrants", [])
     except OmegaConfBaseException as error:
         raise UsageError(f"Cannot read the sweep: {first_line(error)}. Check its YAML file.") from None
-    return dict(config.hydra.runtime.choices), sweep, race
+    choices = dict(config.hydra.runtime.choices)
+    if choices["sweep"] and composer.is_empty(f"sweep/{choices['sweep']}"):
+        raise UsageError(f"sweep={choices['sweep']} is empty. Give it axes, rows or impls.")
+    return choices, sweep, race
 
 
 def _jobs(composer: Composer, axes: Sequence[Axis]) -> Iterator[Job]:

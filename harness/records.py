@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, NoReturn, Self, get_args
 
 from layerbench.harness.case import Case
 from layerbench.harness.decode import decode
@@ -125,6 +125,10 @@ def record_files(folder: Path) -> list[Path]:
     return sorted((folder / "records").glob("*.json"), key=lambda path: (len(path.name), path.name))
 
 
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"it holds {name}, which is not a finite number")
+
+
 def read_records(folder: Path) -> Run:
     """Whatever records the folder holds, which may be none."""
     run, seen = Run([]), dict[str, Path]()
@@ -132,7 +136,7 @@ def read_records(folder: Path) -> Run:
         try:
             if path.stat().st_size > MAX_RECORD_BYTES:
                 raise ValueError(f"it is over {MAX_RECORD_BYTES >> 20} MiB")
-            record = Record.from_json(json.loads(path.read_bytes()))
+            record = Record.from_json(json.loads(path.read_bytes(), parse_constant=_refuse_constant))
             if (first := seen.setdefault(record.case.identity, path)) != path:
                 raise ValueError(f"it repeats the case of {first.name}")
             run.records.append(record)

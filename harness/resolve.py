@@ -12,7 +12,7 @@ from layerbench.conf.schema import SweepSchema
 from layerbench.harness.case import META_KEYS, Case, Choice, Timing
 from layerbench.harness.choices import impl_choice, plain, variant, workload_choice
 from layerbench.harness.compose import RACE, Composer
-from layerbench.harness.errors import UsageError, first_line, suggest
+from layerbench.harness.errors import UsageError, first_line
 from layerbench.harness.jobs import Job
 from layerbench.harness.validate import assign, check_bounds, keys_of, schema_fields, unknown_key
 from layerbench.impls.base import Device
@@ -41,9 +41,10 @@ class Resolver:
     def resolve(self, job: Job) -> Case | None:
         """A bad value gives an invalid case. None if the point is only for another device."""
         for group, name in (("workload", job.workload), ("impl", job.impl)):
-            options = [option for option in self._composer.options(group) if option != RACE]
-            if name not in options:
-                return self._invalid(job, job.pins, f"{group}={name} does not exist. {suggest(name, options)}")
+            if name == RACE:
+                raise UsageError("A sweep cannot list race. Leave impls out, and all implementations race.")
+            if name not in self._composer.options(group):
+                return self._invalid(job, job.pins, self._composer.missing(group, name))
         base, keys = self._base(job)
         pins = self._applicable(job, base, keys)
         try:

@@ -14,6 +14,7 @@ from layerbench.cli import INTERRUPTED
 from layerbench.cli.progress import progress_bar
 from layerbench.cli.run_help import run_help
 from layerbench.cli.show_config import show_config
+from layerbench.harness import contention
 from layerbench.harness.case import Case
 from layerbench.harness.compose import composer_for
 from layerbench.harness.errors import UsageError
@@ -92,6 +93,8 @@ def _conclude(plan: Plan, folder: Path) -> list[Record]:
         from layerbench.reports.write import write_report
 
         print_winners(records, Console(highlight=False))
+        if disturbed := sum(contention.NOTE in record.notes for record in records):
+            print(f"Other programs used the CPU while {disturbed} of the cases were timed. Rerun when it is idle.")
         write_report({folder.resolve().name: stored}, folder / "report.html")
         print(f"Report: {folder / 'report.html'}")
     return records

@@ -3,30 +3,20 @@
 import dataclasses
 import textwrap
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, cast
 
 from omegaconf import OmegaConf
 
 from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema
 from layerbench.harness.case import META_KEYS, override_text
-from layerbench.harness.compose import CUSTOM, RACE, UNREADABLE, Composer
+from layerbench.harness.compose import CUSTOM, RACE, Composer
 from layerbench.harness.expand import RUN_KEYS
 
 WIDTH, INDENT = 100, 16
 
 
-def _file(composer: Composer, name: str) -> Any:
-    """One config as it is written. Help is still given where a user's is broken."""
-    with suppress(*UNREADABLE):
-        if found := composer.loader.repository.load_config(f"{name}.yaml"):
-            return found.config
-    return OmegaConf.create()
-
-
 def _contents(composer: Composer, name: str) -> dict[str, Any]:
-    contents = OmegaConf.to_container(_file(composer, name))
-    return cast(dict[str, Any], contents) if isinstance(contents, dict) else {}
+    return cast(dict[str, Any], OmegaConf.to_container(composer.node(name)))
 
 
 def _keys(schema: Any) -> dict[str, str]:
@@ -47,7 +37,7 @@ def _line(name: str, words: Iterable[str], gap: str = "  ") -> str:
 
 
 def _options(composer: Composer, name: str) -> Iterable[str]:
-    schema = OmegaConf.get_type(_file(composer, f"layerbench_schema/{name}"))
+    schema = OmegaConf.get_type(composer.node(f"layerbench_schema/{name}"))
     if dataclasses.is_dataclass(schema):
         return _keys(schema).values()
     own = _contents(composer, f"impl/{name}")

@@ -1,0 +1,28 @@
+"""Whether other programs used this process's cores while it was timed."""
+
+import os
+import time
+from pathlib import Path
+
+MIN_WINDOW_S = 0.1
+"""The kernel counts CPU time in hundredths of a second."""
+BUSY_CORES = 0.5
+NOTE = "Other programs were using the CPU, which can slow a threaded step several times over. Rerun it when idle."
+
+
+def _others_cpu_s() -> float:
+    """User, nice, system and stolen time on our cores, less our own."""
+    cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+    ticks = sum(int(count) for name, *counts in lines if name in cores for count in (*counts[:3], *counts[7:8]))
+    return ticks / os.sysconf("SC_CLK_TCK") - time.process_time()
+
+
+class ContentionWatch:
+    def __init__(self) -> None:
+        self._start, self._others_s = time.perf_counter(), _others_cpu_s()
+
+    def notes(self) -> list[str]:
+        window_s = time.perf_counter() - self._start
+        busy = window_s >= MIN_WINDOW_S and _others_cpu_s() - self._others_s > BUSY_CORES * window_s
+        return [NOTE] if busy else []
