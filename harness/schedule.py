@@ -3,7 +3,6 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,8 +15,6 @@ from layerbench.harness.records import Record, save_record
 from layerbench.harness.resume import finished_records
 from layerbench.harness.servers import InProcess, Key, Servers
 from layerbench.harness.tasks import Outcome, Task
-from layerbench.harness.turns import turn_on
-from layerbench.impls.base import Device
 
 Progress = Callable[[float, float, str], None]
 """Called with the processes done, their total, and what is measured next."""
@@ -40,6 +37,7 @@ class _Scheduler:
         self._servers, self._folder, self._progress = servers, folder, progress
         self._done, self._total = 0, total
         self.records: dict[str, Record] = {}
+        servers.on_wait = lambda: progress(self._done, self._total, WAITING)
 
     def _record(self, case: Case, outcome: Outcome, so_far: Record | None = None) -> Record:
         """The case's record with one more outcome in it."""
@@ -64,12 +62,6 @@ class _Scheduler:
 
     def _untimed(self, task: Task, case: Case) -> Outcome:
         return self._servers.execute(task, max(case.timing.timeout_s, MIN_UNTIMED_TIMEOUT_S))
-
-    def _turn(self, device: Device) -> AbstractContextManager[None]:
-        # A debugger could hold the device for as long as it liked.
-        if isinstance(self._servers, InProcess):
-            return nullcontext()
-        return turn_on(device, lambda: self._progress(self._done, self._total, WAITING))
 
     def _screen(self, case: Case) -> Outcome:
         """Whatever rules a case out before its reference is worked out."""
@@ -104,19 +96,17 @@ class _Scheduler:
         key = _reference_key(rivals)
         if self._servers.probe(*key).reason:
             key = ON_CPU
-        with self._turn(key[1]):
-            outcome = self._untimed(Task("reference", *key, rivals[0], data), rivals[0])
+        outcome = self._untimed(Task("reference", *key, rivals[0], data), rivals[0])
         return replace(outcome, reason=f"The reference failed. {outcome.reason}")
 
     def _measure_once(self, case: Case, data: str, so_far: Record | None) -> Record:
         choice = so_far.choice if so_far else None
         task = Task("measure", case.framework, case.device, case, data, choice, trace=not so_far)
-        with self._turn(case.device):
-            outcome = self._servers.execute(task, case.timing.timeout_s)
-            # A search gives only its choice, which a fresh process then measures.
-            if outcome.status == "ok" and outcome.process is None:
-                so_far = self._record(case, outcome)
-                outcome = self._servers.execute(replace(task, choice=outcome.choice), case.timing.timeout_s)
+        outcome = self._servers.execute(task, case.timing.timeout_s)
+        # A search gives only its choice, which a fresh process then measures.
+        if outcome.status == "ok" and outcome.process is None:
+            so_far = self._record(case, outcome)
+            outcome = self._servers.execute(replace(task, choice=outcome.choice), case.timing.timeout_s)
         return self._record(case, outcome, so_far)
 
     def contest(self, rivals: Sequence[Case]) -> None:

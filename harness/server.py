@@ -12,7 +12,7 @@ import signal
 import sys
 import traceback
 import warnings
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
@@ -52,6 +52,15 @@ def _work(task: Task, log: str, outcome: str) -> NoReturn:
         os._exit(code)
 
 
+def turn_for(task: Task, flag: Path | None = None) -> AbstractContextManager[None]:
+    """Runs on different GPUs, or pinned to different cores, do not wait for each other."""
+    if task.device == "gpu" and task.kind != "screen":
+        return sharing(nvml.visible_gpu(), flag=flag)
+    if task.kind in ("reference", "measure"):
+        return sharing(f"cores {sorted(os.sched_getaffinity(0))}", exclusive=True, flag=flag)
+    return nullcontext()
+
+
 def serve(framework: str, device: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
@@ -88,8 +97,7 @@ def serve(framework: str, device: str) -> None:
             with suppress(Exception):
                 importlib.import_module(task.case.target.rpartition(".")[0])
         gc.freeze()
-        uses_gpu = device == "gpu" and task.kind != "screen"
-        with sharing(nvml.visible_gpu()) if uses_gpu else nullcontext():
+        with turn_for(task, Path(request["waiting"])):
             if (worker := os.fork()) == 0:
                 replies.close()
                 _work(task, request["log"], request["outcome"])

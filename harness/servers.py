@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -57,6 +57,7 @@ def _resident_bytes(pid: int) -> int:
 class _Server:
     def __init__(self, key: Key, folder: Path) -> None:
         self._log, self._outcome = folder / "worker.log", folder / "outcome.json"
+        self._waiting = folder / "waiting"
         self._own_log, self._unread, self._worker = folder / "server.log", b"", 0
         environment = os.environ | worker_environment(*key) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with self._own_log.open("wb") as log:
@@ -86,26 +87,49 @@ class _Server:
         assert self.process.stdin
         self._outcome.unlink(missing_ok=True)
         self._log.unlink(missing_ok=True)
-        request = {"task": asdict(task), "log": str(self._log), "outcome": str(self._outcome)}
+        self._waiting.unlink(missing_ok=True)
+        files = {"log": self._log, "outcome": self._outcome, "waiting": self._waiting}
+        request = {"task": asdict(task)} | {name: str(path) for name, path in files.items()}
         unsent = memoryview(json.dumps(request).encode() + b"\n")
         with suppress(BrokenPipeError):
             while unsent:
                 unsent = unsent[self.process.stdin.write(unsent) :]
 
-    def collect(self, timeout_s: float) -> Outcome:
+    def _await_reply(
+        self, timeout_s: float, on_wait: Callable[[], None], check: Callable[[bool], None]
+    ) -> dict[str, Any]:
+        """`check` is told at every poll whether the time is up. Waiting for another run does not count."""
+        spent, last = 0.0, time.monotonic()
+        while (reply := self._receive(POLL_S)) is None:
+            since, last = time.monotonic() - last, time.monotonic()
+            if self._waiting.exists():
+                on_wait()
+            else:
+                spent += since
+            check(spent > timeout_s)
+        return reply
+
+    def collect(self, timeout_s: float, on_wait: Callable[[], None]) -> Outcome:
         """Wait for the task that was sent, and stop a worker that outlasts its time or would make the host swap."""
-        try:
-            if (started := self._receive(START_TIMEOUT_S)) is None:
+        stopped = None
+
+        def check_server(late: bool) -> None:
+            if late:
                 raise BrokenPipeError
-            self._worker, stopped = started["pid"], None
-            deadline, spare = time.monotonic() + timeout_s, spare_bytes() + _resident_bytes(self.process.pid)
-            while (ended := self._receive(POLL_S)) is None:
-                if time.monotonic() > deadline:
-                    stopped = Outcome("timeout", f"It was stopped after {timeout_s:g} s. Raise timing.timeout_s.")
-                elif _resident_bytes(self._worker) > spare:
-                    stopped = Outcome("out_of_memory", f"It took over {spare / 2**30:.1f} GiB. Try a smaller size.")
-                if stopped:
-                    self._kill_worker()
+
+        def check_worker(late: bool) -> None:
+            nonlocal stopped
+            if late:
+                stopped = Outcome("timeout", f"It was stopped after {timeout_s:g} s. Raise timing.timeout_s.")
+            elif _resident_bytes(self._worker) > spare:
+                stopped = Outcome("out_of_memory", f"It took over {spare / 2**30:.1f} GiB. Try a smaller size.")
+            if stopped:
+                self._kill_worker()
+
+        try:
+            self._worker = self._await_reply(START_TIMEOUT_S, on_wait, check_server)["pid"]
+            spare = spare_bytes() + _resident_bytes(self.process.pid)
+            ended = self._await_reply(timeout_s, on_wait, check_worker)
         except BrokenPipeError:
             self.close()
             return Outcome("crashed", "Its server died or hung. Run layerbench doctor.", log=_tail(self._own_log))
@@ -147,6 +171,7 @@ class Servers:
     """One server for each framework and device, started when first needed. Leaving the `with` ends them all."""
 
     def __init__(self) -> None:
+        self.on_wait: Callable[[], None] = lambda: None
         self._folder = tempfile.TemporaryDirectory(prefix="layerbench-")
         self._servers: dict[Key, _Server] = {}
         self._probes: dict[Key, Probe] = {}
@@ -176,7 +201,7 @@ class Servers:
                 pending[key] = self._server(key)
                 pending[key].send(Task("probe", *key))
         for key, server in pending.items():
-            outcome = server.collect(START_TIMEOUT_S)
+            outcome = server.collect(START_TIMEOUT_S, self.on_wait)
             self._probes[key] = Probe(outcome.reason or None, outcome.libraries)
 
     def probe(self, framework: str, device: Device) -> Probe:
@@ -186,7 +211,7 @@ class Servers:
     def execute(self, task: Task, timeout_s: float) -> Outcome:
         server = self._server((task.framework, task.device))
         server.send(task)
-        return server.collect(timeout_s)
+        return server.collect(timeout_s, self.on_wait)
 
 
 class InProcess(Servers):

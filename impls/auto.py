@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 
 from layerbench.impls import cuda
-from layerbench.impls.base import Implementation, Prepared, Problem, Unavailable, Unsupported
+from layerbench.impls.base import Implementation, Mode, Prepared, Problem, Unavailable, Unsupported
 from layerbench.impls.check import verify
 from layerbench.impls.choices import Choices
 from layerbench.impls.cuda.launch import SOURCE
@@ -98,10 +98,10 @@ def _search(problem: Problem, graph: bool, among: Sequence[str]) -> str:
 
 def choose(problem: Problem, graph: bool, among: Sequence[str] = tuple(PATHS)) -> str:
     """The name of the best path for a problem of one layer. Only the first call for a bucket of lengths searches."""
-    mode = "forward_backward" if problem.training else "forward"
-    trial = Problem(problem.network.without_dropout(), problem.dtype, mode, "gpu")  # type: ignore[arg-type]
+    mode: Mode = "forward_backward" if problem.training else "forward"
+    trial = Problem(problem.network.without_dropout(), problem.dtype, mode, "gpu")
     choices = Choices("paths", _key(trial, graph, among))
-    if (name := choices.recall(str)) not in among:
+    if (name := choices.recall(str) or "") not in among:
         name = _search(trial, graph, among)
         choices.remember(name)
         cupy.get_default_memory_pool().free_all_blocks()

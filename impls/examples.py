@@ -28,7 +28,7 @@ def draw(problem: Problem, index: int = 0) -> tuple[dict[str, HostArray], dict[s
     generator = np.random.default_rng([problem.seed, index])
 
     def uniform(shape: Shape, spread: float) -> HostArray:
-        values = generator.random(shape, dtype=host_type(problem.dtype))  # type: ignore[arg-type]
+        values = generator.random(shape, dtype=host_type(problem.dtype))
         values -= 0.5
         values *= spread * math.sqrt(12)
         return round_to(problem.dtype, values)

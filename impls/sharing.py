@@ -1,40 +1,40 @@
-"""Several runs on one GPU: they prepare and verify side by side, but whatever is timed has the GPU to itself."""
+"""Several runs on one device: they may prepare and verify side by side, but whatever is timed has it to itself."""
 
 import fcntl
 import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def _open(path: Path) -> int:
-    # Another user's file in a shared folder can be opened, but not with O_CREAT.
-    with suppress(FileExistsError):
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o444))
-    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+class _Share:
+    """A readers-writer lock. Whoever waits to be alone holds the door, so that newcomers cannot starve it."""
 
+    def __init__(self, name: str, how: int, flag: Path | None) -> None:
+        # Not in the cache folder, which the machines of a cluster may share.
+        stem = Path(tempfile.gettempdir(), f"layerbench-{os.getuid()}-{hashlib.sha256(name.encode()).hexdigest()[:8]}")
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        self._door, self._room = (os.open(stem.with_suffix(part), flags, 0o600) for part in (".door", ".room"))
+        self.how, self._flag, self.had_company = how, flag, False
 
-class Share:
-    """A readers-writer lock. Whoever waits to be alone holds the door, so that newcomers cannot starve it.
-
-    A forked worker inherits its server's share, which lasts until the worker has left the GPU.
-    """
-
-    def __init__(self, name: str) -> None:
-        stem = f"layerbench-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-        self._door, self._room = (_open(Path(tempfile.gettempdir(), f"{stem}.{part}")) for part in ("door", "room"))
-        self.had_company = False
-
-    def enter(self, how: int = fcntl.LOCK_SH) -> None:
-        fcntl.flock(self._room, fcntl.LOCK_UN)
-        fcntl.flock(self._door, fcntl.LOCK_EX)
+    def _lock(self, descriptor: int, how: int, wanted: int) -> None:
+        """Try for `how`, and failing that wait for `wanted`."""
         try:
-            fcntl.flock(self._room, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, how | fcntl.LOCK_NB)
         except BlockingIOError:
             self.had_company = True
-        fcntl.flock(self._room, how)
+            if self._flag:
+                self._flag.touch()
+        fcntl.flock(descriptor, wanted)
+        if self._flag:
+            self._flag.unlink(missing_ok=True)
+
+    def enter(self, how: int) -> None:
+        fcntl.flock(self._room, fcntl.LOCK_UN)
+        self._lock(self._door, fcntl.LOCK_EX, fcntl.LOCK_EX)
+        self._lock(self._room, fcntl.LOCK_EX, how)
         fcntl.flock(self._door, fcntl.LOCK_UN)
 
     def close(self) -> None:
@@ -43,16 +43,19 @@ class Share:
             os.close(descriptor)
 
 
-_share: Share | None = None
+_share: _Share | None = None
 
 
 @contextmanager
-def sharing(name: str) -> Iterator[None]:
-    """Use the GPU of this name, waiting for as long as someone else is timing on it."""
+def sharing(name: str, exclusive: bool = False, flag: Path | None = None) -> Iterator[None]:
+    """Use the device of this name, once no one else is timing on it. The file `flag` exists during any wait.
+
+    A process that is forked inside inherits the share.
+    """
     global _share
-    _share = share = Share(name)
+    _share = share = _Share(name, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH, flag)
     try:
-        share.enter()
+        share.enter(share.how)
         yield
     finally:
         _share = None
@@ -62,15 +65,17 @@ def sharing(name: str) -> Iterator[None]:
 @contextmanager
 def alone() -> Iterator[None]:
     """Wait for the others to finish or pause. Outside `sharing` it does nothing."""
-    if _share:
-        _share.enter(fcntl.LOCK_EX)
+    share = _share if _share and _share.how == fcntl.LOCK_SH else None
+    if share:
+        share.enter(fcntl.LOCK_EX)
     try:
         yield
     finally:
-        if _share:
-            # Through the door again, so that all who are waiting to time do so before anyone goes back to work.
-            _share.enter()
+        if share:
+            # By the door, so that all who are waiting to time do so before anyone goes back to work.
+            share.enter(fcntl.LOCK_SH)
 
 
 def had_company() -> bool:
-    return bool(_share and _share.had_company)
+    """Whether others may have been at work on the device beside this process."""
+    return bool(_share and _share.how == fcntl.LOCK_SH and _share.had_company)

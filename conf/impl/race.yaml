@@ -1,5 +1,6 @@
 # The main variants of every implementation, measured when neither the command line nor the sweep names any.
 entrants:
+  - {impl: cuda, graph: true}
   - {impl: cudnn, algo: best, graph: true}
   - {impl: cudnn, algo: standard}
   - {impl: scan, graph: true, only: gpu}

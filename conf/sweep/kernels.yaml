@@ -5,6 +5,7 @@ axes:
   dtype: [fp16, bf16, tf32, fp32]
   mode: [forward, forward_backward]
 impls:
+  - auto
   - {impl: cudnn, algo: best, graph: true}
   - torch
   - {impl: torch, graph: true, only: gpu}

@@ -6,6 +6,7 @@ axes:
   workload.hidden_size: [64, 128, 256, 512, 1024]
   mode: [forward, train_step]
 impls:
+  - cuda
   - {impl: cudnn, algo: [standard, persist_static]}
   - scan
   - tensorflow

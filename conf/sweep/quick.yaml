@@ -6,6 +6,7 @@ axes:
   timing.processes: 1
   timing.budget_s: 0.25
 impls:
+  - {impl: cuda, graph: true}
   - {impl: cudnn, algo: best, graph: true}
   - {impl: scan, graph: true, only: gpu}
   - {impl: scan, only: cpu}

@@ -8,6 +8,7 @@ from typing import Any
 
 from layerbench.impls.base import Implementation, Prepared, Problem, Unsupported
 from layerbench.impls.cuda.launch import PersistentKernel
+from layerbench.impls.cuda.padded import PaddedRnn, gains_by_padding
 from layerbench.impls.cuda.rnn import CudaRnn
 from layerbench.impls.cuda.tiling import Geometry, Recurrence
 from layerbench.impls.cuda.tuning import choose_tiling, device_limits
@@ -15,14 +16,14 @@ from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine import driver
 from layerbench.impls.engine.engine import Engine, layer_settings
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.op import Setting
+from layerbench.impls.engine.op import Op, Setting
 
 MAX_ROWS = 1 << 30
 """The kernels count time × batch × directions in 32 bits."""
 NO_FP64 = "Our kernels have no fp64. Try impl=cudnn."
 
 
-def make_op(setting: Setting, clusters: bool = True) -> CudaRnn:
+def make_op(setting: Setting, clusters: bool = True) -> Op:
     """Raises Unsupported. The first use of a shape compiles and times a few tilings."""
     backend, layer, (steps, batch, _) = setting.backend, setting.layer, setting.input_shape
     assert isinstance(backend, GpuBackend)
@@ -40,7 +41,8 @@ def make_op(setting: Setting, clusters: bool = True) -> CudaRnn:
     def kernel_for(work: Recurrence) -> PersistentKernel:
         return PersistentKernel(backend, Geometry(work, choose_tiling(work, limits), limits))
 
-    return CudaRnn(setting, kernel_for)
+    make_inner = partial(CudaRnn, kernel_for=kernel_for)
+    return PaddedRnn(setting, backend, make_inner) if gains_by_padding(setting) else make_inner(setting)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
-"""Which tilings are worth trying: all that fit the device, ranked by a rough count of cycles."""
+"""Which tilings are worth trying: all that fit the device, ranked by their estimated time."""
 
-import math
 from collections.abc import Iterator
 from itertools import product
 
+from layerbench.impls.cuda.cost import cycles
 from layerbench.impls.cuda.tiling import (
     MAX_CHUNKS,
     MAX_REGISTERS,
@@ -19,6 +19,8 @@ from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.layers import GATES
 
 MAX_SLICE_BYTES = 192 << 10
+HOLDS = {1: (300,), 2: (0,)}
+"""By the number of chunks: the fewer, the sooner after publishing a block wants the next vector."""
 WARP_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12)
 
 
@@ -69,44 +71,10 @@ def tilings(work: Recurrence, limits: Limits) -> Iterator[Geometry]:
         whole = Geometry(work, Tiling(route, blocks, split, units, 1, 1, 1, 1), limits)
         if whole.resident_groups:
             for batching, warps in product(sorted(_batchings(work, whole.resident_groups)), _warp_shapes(whole)):
-                geometry = Geometry(work, Tiling(route, blocks, split, units, *batching, *warps), limits)
-                if geometry.fits():
-                    yield geometry
-
-
-def cycles(geometry: Geometry) -> float:
-    """About how long a step takes. It only has to rank tilings well enough for the best to be among those timed."""
-    work, tiling, warps = geometry.work, geometry.tiling, geometry.tiling.product_warps
-    per_scheduler, pieces = divide_up(warps, 4), geometry.tiles * geometry.strips
-    if work.dtype == "fp32":
-        arithmetic = per_scheduler * (10 * pieces * tiling.rows + 6 * geometry.tiles * tiling.rows) + 60
-        reading = warps * geometry.strips * tiling.rows * 2
-    else:
-        arithmetic = max(per_scheduler * 14, 20) * pieces * geometry.columns
-        reading = warps * geometry.strips * divide_up(tiling.rows, 2) * (tiling.route != "global")
-    sum_bytes = geometry.sources * tiling.rows * geometry.own * 4
-    multiplying = 100 + max(arithmetic, reading) + sum_bytes / (128 if tiling.split == 1 else 24)
-    repeats = divide_up(geometry.cells, 32 * min(4, geometry.registers.cell_warps))
-    stepping = 120 + sum_bytes / 128 + repeats * (50 + 2 * geometry.sources * work.takes)
-    travel = 0.0 if tiling.split == 1 else 350.0
-    vector_bytes = geometry.k * geometry.item * tiling.rows
-    if tiling.route == "cluster":
-        stepping += 50 + vector_bytes / math.gcd(tiling.units * work.gives * geometry.item, 16) / 2
-        travel += 350
-    elif tiling.route == "global":
-        share = min(geometry.groups, geometry.resident_groups) * tiling.blocks / geometry.limits.clusters[1]
-        transfer = vector_bytes * tiling.warps_m / min(50, 28 / share)
-        latency = 450 * divide_up(geometry.strips, geometry.polled)
-        multiplying = (
-            max(multiplying, transfer, latency + transfer / 2)
-            if tiling.chunks > 2
-            else multiplying + latency + transfer * 0.7
-        )
-        travel += 550
-    busiest = max(multiplying, stepping + 200 * repeats)
-    return divide_up(geometry.groups, geometry.resident_groups) * max(
-        tiling.chunks * busiest, multiplying + stepping + travel
-    )
+                for hold in HOLDS.get(batching[1], (-1,)) if route == "global" else (-1,):
+                    geometry = Geometry(work, Tiling(route, blocks, split, units, *batching, *warps, hold), limits)
+                    if geometry.fits():
+                        yield geometry
 
 
 def shortlist(work: Recurrence, limits: Limits, count: int) -> list[Tiling]:

@@ -23,7 +23,7 @@ def recurrences(setting: Setting) -> list[Recurrence]:
     return [forward, replace(forward, backward=True)] if setting.training else [forward]
 
 
-def _layout(layer: RNN, input_shape: Shape) -> Layout:
+def make_layout(layer: RNN, input_shape: Shape) -> Layout:
     """Matrices are (outputs, inputs), with the two directions' one after the other, so that they can act as one."""
     shapes, slots, size = layer.weight_shapes(input_shape), {}, 0
     for depth in range(layer.num_layers):
@@ -36,13 +36,22 @@ def _layout(layer: RNN, input_shape: Shape) -> Layout:
     return Layout(slots, size)
 
 
+def both_directions(layout: Layout, flat: Array, depth: int, layer: RNN) -> dict[str, Array]:
+    """Each kind of weight as (directions * gates * hidden, inputs), or None where the layer lacks it."""
+    views: dict[str, Array] = dict.fromkeys(KINDS)
+    for kind, slot in under(weight_prefix(depth, 0), layout.slots).items():
+        size = layer.directions * math.prod(slot.shape)
+        views[kind] = flat[slot.offset : slot.offset + size].reshape(layer.directions * slot.shape[-1], -1)
+    return views
+
+
 class CudaRnn(StackedOp):
     """Backward overwrites the gates that forward saved, so it can follow each forward only once."""
 
     def __init__(self, setting: Setting, kernel_for: Callable[[Recurrence], PersistentKernel]) -> None:
         super().__init__(setting)
         self.kernels = [kernel_for(work) for work in recurrences(setting)]
-        self.layout = _layout(self.layer, setting.input_shape)
+        self.layout = make_layout(self.layer, setting.input_shape)
 
     def notes(self) -> Sequence[str]:
         return [f"{'Backward' if k.work.backward else 'Forward'} kernel: a {k.tiling}." for k in self.kernels]
@@ -64,14 +73,6 @@ class CudaRnn(StackedOp):
         if training and layer.states:
             buffers["dfirst"] = Buffer((layer.directions, batch, layer.gates * layer.hidden_size))
         return buffers
-
-    def _both_directions(self, flat: Array, depth: int) -> dict[str, Array | None]:
-        """Each kind of weight as (directions * gates * hidden, inputs), or None where the layer lacks it."""
-        views: dict[str, Array | None] = dict.fromkeys(KINDS)
-        for kind, slot in under(weight_prefix(depth, 0), self.layout.slots).items():
-            size = self.layer.directions * math.prod(slot.shape)
-            views[kind] = flat[slot.offset : slot.offset + size].reshape(self.layer.directions * slot.shape[-1], -1)
-        return views
 
     def _states(self, depth: int, names: tuple[str, str], states: tuple[Array, ...]) -> dict[str, Array]:
         part = slice(depth * self.layer.directions, (depth + 1) * self.layer.directions)
@@ -102,7 +103,7 @@ class CudaRnn(StackedOp):
         return [gates[:, start : start + hidden] for start in range(0, gates.shape[1], hidden)]
 
     def level_forward(self, level: Level, tensors: Tensors) -> Calls:
-        weights = self._both_directions(tensors.weights, level.depth)
+        weights = both_directions(self.layout, tensors.weights, level.depth, self.layer)
         buffers, kernel = self._buffers(level, tensors, weights), weights["input_kernel"]
         if kernel is None:
             yield from (
@@ -113,7 +114,9 @@ class CudaRnn(StackedOp):
         yield from self.kernels[0].run(len(level.x), buffers)
 
     def level_backward(self, level: Level, tensors: Tensors) -> Calls:
-        weights, gradients = (self._both_directions(flat, level.depth) for flat in (tensors.weights, tensors.dweights))
+        weights, gradients = (
+            both_directions(self.layout, flat, level.depth, self.layer) for flat in (tensors.weights, tensors.dweights)
+        )
         backend, buffers = self.backend, self._buffers(level, tensors, weights)
         dgates = rows(buffers.gates)
         yield from self.kernels[1].run(len(level.x), buffers)

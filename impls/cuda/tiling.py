@@ -66,6 +66,7 @@ class Tiling:
 
     `route` is how the vector reaches the blocks. With `split` > 1, a cluster of that many blocks shares its outputs,
     and each multiplies a part of the vector. Inside a block, warps divide the outputs (m) and the vector (k).
+    On the global route, polling waits `hold` cycles after the block has published, or with -1 does not wait.
     """
 
     route: Route
@@ -90,7 +91,8 @@ class Tiling:
         place = "grid" if self.route == "global" else "cluster" if self.blocks > 1 else "block"
         split = f" split {self.split} ways" if self.split > 1 else ""
         size = f"{self.blocks} × {self.units} units{split}, {self.chunks} × {self.rows} rows"
-        return f"{place} of {size}, {self.warps_m} × {self.warps_k} warps"
+        held = f", polling after {self.hold} cycles" if self.hold >= 0 else ""
+        return f"{place} of {size}, {self.warps_m} × {self.warps_k} warps{held}"
 
 
 @dataclass(frozen=True)
@@ -129,15 +131,15 @@ class Geometry:
         else:
             overlapped = polled < self.strips or tiling.chunks > 2
             sums, polling = max(16, 4 * self.tiles * self.columns), 4 * polled * self.columns * (1 + overlapped)
-        addresses = 14 + (tiling.split > 1) * self.tiles * (1 + self.tiles % 2)
+        addresses = 11 + (tiling.split > 1) * self.tiles * (1 + self.tiles % 2)
         return 8 * self.tiles * self.strips + sums + addresses + (polling + 4 if tiling.route == "global" else 8)
 
     def _sharings(self) -> Iterator[Registers]:
         """The most cell warps first."""
         warps, most = self.tiling.product_warps, divide_up(self.cells, 32)
-        per_cell = 10 + 2 * self.tiling.chunks + GATES[self.work.cell] * (3 + self.work.backward)
+        per_cell = 12 + 2 * self.tiling.chunks + GATES[self.work.cell] * (3 + self.work.backward)
         for cell_warps in dict.fromkeys(divide_up(most, divide_up(most, limit)) for limit in (8, 4, 2)):
-            needed = 36 + per_cell * divide_up(most, cell_warps)
+            needed = 32 + per_cell * divide_up(most, cell_warps)
             # Each of a multiprocessor's four schedulers has a quarter of the registers, and hands them out in eights.
             rounds = divide_up(warps + cell_warps, 4)
             even = REGISTER_FILE // (128 * rounds) // 8 * 8

@@ -78,7 +78,7 @@ def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:
     tilings = shortlist(work, limits, CANDIDATES) if work.hidden <= MAX_HIDDEN else []
     if not tilings:
         raise Unsupported(
-            f"A {work.dtype} {work.cell} of hidden size {work.hidden} does not fit in this GPU's registers. Try impl=auto."
+            f"A {work.cell} of hidden size {work.hidden} in {work.dtype} does not fit on this GPU. Try impl=auto."
         )
     times = time_tilings(work, tilings, limits)
     best = tilings[times.index(min(times))]

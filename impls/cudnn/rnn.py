@@ -31,7 +31,7 @@ class CudnnRnn(Op):
         assert isinstance(setting.backend, GpuBackend)
         self.setting, self.backend, self.layer = setting, setting.backend, setting.layer
         self._handle, dtype = Object(), self.backend.dtype
-        call("SetStream", self._handle, c_void_p(self.backend.stream))
+        self.follow_stream()
         self._dropout = self._make_dropout()
         self._rnn = rnn_descriptor(
             self.layer, setting.input_shape[2], dtype, algorithm, setting.variable_lengths, self._dropout
@@ -43,6 +43,9 @@ class CudnnRnn(Op):
         call("GetRNNWeightSpaceSize", self._handle, self._rnn, byref(self._weight_bytes))
         self.layout = self._find_layout()
         self._full_lengths: dict[int, Array] = {}
+
+    def follow_stream(self) -> None:
+        call("SetStream", self._handle, c_void_p(self.backend.stream))
 
     def _make_dropout(self) -> Object:
         descriptor, size = Object("DropoutDescriptor"), c_size_t()

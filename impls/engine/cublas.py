@@ -36,11 +36,16 @@ def _describe(matrix: Array) -> tuple[bool, int]:
 class Cublas:
     def __init__(self, dtype: DType, stream: int, workspace: Array) -> None:
         load_library("cublasLt")
-        self._library, self._handle, self._workspace = load_library("cublas"), c_void_p(), workspace
+        self._library, self._handle = load_library("cublas"), c_void_p()
         self._library.cublasGetStatusName.restype = c_char_p
         self._compute, self._scalar = COMPUTE_TYPES[dtype], c_double if dtype == "fp64" else c_float
         self._call("cublasCreate_v2", byref(self._handle))
         self._call("cublasSetMathMode", self._handle, DISALLOW_REDUCED_PRECISION_REDUCTION)
+        self.move_to(stream, workspace)
+
+    def move_to(self, stream: int, workspace: Array) -> None:
+        """Products that are already bound move too."""
+        self._workspace = workspace
         self._call("cublasSetStream_v2", self._handle, c_void_p(stream))
         self._call("cublasSetWorkspace_v2", self._handle, c_void_p(address(workspace)), c_size_t(workspace.nbytes))
 

@@ -46,6 +46,14 @@ class GpuBackend(Backend):
         value = {"fp16": np.float16, "bf16": np.uint16}.get(dtype, wide)
         self.types: dict[Kind, type] = {"value": value, "wide": wide, "int": np.int32, "byte": np.uint8}
 
+    def move_to(self, stream: int, workspace: Array) -> None:
+        """Bind later calls to a caller's stream, with its memory for cuBLAS. Only the first move allocates."""
+        self._cupy_stream, self.stream = cupy.cuda.ExternalStream(stream), stream
+        if "_cublas" in vars(self):
+            self._cublas.move_to(stream, workspace)
+        else:
+            self._cublas = Cublas(self.dtype, stream, workspace)
+
     def compile(self, source: Path, defines: Defines) -> Binary:
         """A `.cu` file, compiled for this GPU and type. Several threads may call this at once."""
         return compile_file(source, self._architecture, self.dtype, defines)
@@ -139,6 +147,12 @@ class GpuBackend(Backend):
 
     def narrow_sum(self, out: Array, total: Array) -> Call:
         return self.each(self.small_kernels["narrow_sum"], out.size, out, total)
+
+    def resize(self, out: Array, source: Array) -> Call:
+        """Copy between (a, b, c, d) arrays that differ in b and d, cropping or padding with zeros."""
+        _, b, c, d = out.shape
+        sizes = (b, source.shape[1], c, d, source.shape[3])
+        return self.each(self.small_kernels["resize"], 32 * (out.size // d), out, source, *sizes)
 
     def sequence_mask(self, out: Array, lengths: Array) -> Call:
         return self.each(self.small_kernels["sequence_mask"], out.size, out, lengths, len(lengths))

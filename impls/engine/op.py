@@ -108,6 +108,9 @@ class Op(ABC):
     def backward(self, tensors: Tensors) -> Calls:
         """Overwrites `dx`, `dweights` and `dinitial`."""
 
+    def follow_stream(self) -> None:  # noqa: B027
+        """The backend has moved to another stream."""
+
     def notes(self) -> Sequence[str]:
         """What a reader of its figures should know, a sentence each."""
         return ()

@@ -39,6 +39,17 @@ extern "C" __global__ void narrow_sum(int64 count, value* out, const wide* sum) 
   EACH(i, count) out[i] = narrow(sum[i]);
 }
 
+// (a, b, c, d) arrays that differ in b and d: what `out` has more of is zero. A warp takes a row at a time.
+extern "C" __global__ void resize(int64 lanes, value* out, const value* source, unsigned out_b, unsigned source_b,
+                                  unsigned c, int out_d, int source_d) {
+  EACH(lane, lanes) {
+    const unsigned row = lane / 32, b = row / c % out_b;
+    const value* from = source + (((int64)(row / c / out_b) * source_b + b) * c + row % c) * source_d;
+#pragma unroll 4
+    for (int d = lane % 32; d < out_d; d += 32) out[(int64)row * out_d + d] = b < source_b && d < source_d ? from[d] : narrow(0);
+  }
+}
+
 extern "C" __global__ void sequence_mask(int64 count, value* out, const int* lengths, int64 batch) {
   EACH(i, count) out[i] = narrow(i / batch < lengths[i % batch]);
 }

@@ -141,7 +141,8 @@ class Stack:
 
     def backward(self, gradients: Named) -> Named:
         """The gradients of `y` and of any final states -> those of `x`, the initial states and the weights."""
-        dy, result = gradients["y"], {}
+        dy = gradients["y"]
+        result: Named = {}
         initials: list[State] = []
         for depth, passes in reversed(list(enumerate(self._passes))):
             dx = 0.0

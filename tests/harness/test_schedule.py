@@ -13,8 +13,9 @@ from layerbench.harness.expand import expand
 from layerbench.harness.nvml import gpu_name
 from layerbench.harness.records import read_records
 from layerbench.harness.schedule import WAITING, run
+from layerbench.harness.server import turn_for
 from layerbench.harness.summary import summarise
-from layerbench.harness.turns import turn_on
+from layerbench.harness.tasks import Task
 from support.runs import QUICKLY, SMALL, entries, eventually, is_running, stand_in
 
 
@@ -201,7 +202,7 @@ def test_in_process_runs_here_and_lets_an_exception_through(tmp_path, diary):
 def test_a_run_waits_while_another_holds_the_device(tmp_path, diary):
     labels, planned = [], cases(*stand_in("Troubled", diary=diary))
     other = threading.Thread(target=run, args=(planned, tmp_path), kwargs={"progress": lambda *c: labels.append(c[2])})
-    with turn_on("cpu", lambda: None):
+    with turn_for(Task("measure", "numpy", "cpu")):
         other.start()
         assert eventually(lambda: WAITING in labels)
         assert not entries(diary)

@@ -62,9 +62,12 @@ static_assert(BARRIERS_AT + 8 * SLOTS == SHARED_BYTES, "tiling.py and geometry.c
 constexpr int VECTOR_READY = 1, SUMS_READY = VECTOR_READY + CHUNKS;
 static_assert(SUMS_READY + SLOTS <= 16, "too many chunks");
 
-// Which part of the slice a product thread holds. product.cuh explains it.
+// Which part of the slice a product thread holds. mma fixes the order of lanes. For fp32, neighbours read the same part
+// of the vector instead, which shared memory serves twice as fast.
+constexpr int QUARTER_STRIDE = DTYPE == FP32 ? 8 : 1, GROUP_STRIDE = DTYPE == FP32 ? 1 : 4;
+
 struct Lane {
-  const unsigned group = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
+  const unsigned group = threadIdx.x / GROUP_STRIDE % 8, quarter = threadIdx.x / QUARTER_STRIDE % 4;
   const unsigned warp_m = threadIdx.x / 32 % WARPS_M, warp_k = threadIdx.x / 32 / WARPS_M;
 
   DEVICE unsigned m_of(int i) const { return warp_m * TILES * 16 + i / RUN * 8 * RUN + group * RUN + i % RUN; }

@@ -38,11 +38,13 @@ class Cell {
   const int steps = in.steps;
   unsigned first_row, unit;
   int rows_left;
+  value *gates, *kept, *y;  // at this cell's place in the first step and chunk
 
   DEVICE Cell(const Arguments& in, unsigned cell) : in(in) {
     first_row = pinned((unsigned(in.first_group) + blockIdx.y) / DIRECTIONS * CHUNKS * ROWS + cell / UNITS);
     unit = pinned(cell < CELLS ? blockIdx.x * UNITS + cell % UNITS : HIDDEN);
-    rows_left = pinned(unit < HIDDEN ? in.batch - first_row : 0);
+    rows_left = pinned(unsigned(unit < HIDDEN ? in.batch - first_row : 0));
+    gates = own<GATES>(in.gates), kept = own(in.kept), y = own(in.y);
   }
 
   DEVICE unsigned row(unsigned chunk) const { return first_row + chunk * ROWS; }
@@ -50,12 +52,18 @@ class Cell {
   DEVICE int length(unsigned chunk) const { return VARIABLE && exists(chunk) ? __ldg(in.lengths + row(chunk)) : steps; }
   DEVICE int time(int step) const { return direction == BACKWARD ? step : steps - 1 - step; }
 
-  // Which (time, row, direction) this is. The host keeps their count within 32 bits.
-  DEVICE unsigned place(int t, unsigned chunk) const { return (t * unsigned(in.batch) + row(chunk)) * DIRECTIONS + direction; }
+  // How many rows lie before a step's chunk. The host keeps their count within 32 bits.
+  DEVICE unsigned place(int t, unsigned chunk) const { return t * unsigned(in.batch) + chunk * ROWS; }
   DEVICE unsigned state_place(unsigned chunk) const { return direction * unsigned(in.batch) + row(chunk); }
 
   template <int PARTS = 1, class T>
   DEVICE T* at(T* sequence, unsigned place) const { return sequence + ((unsigned long long)place * (PARTS * HIDDEN) + unit); }
+
+  template <int PARTS = 1, class T>
+  DEVICE T* own(T* sequence) const { return pinned(at<PARTS>(sequence, first_row * DIRECTIONS + direction)); }
+
+  template <int PARTS = 1, class T>
+  static DEVICE T* along(T* own, unsigned place) { return own + (unsigned long long)place * (DIRECTIONS * PARTS * HIDDEN); }
 
   DEVICE State read_state(const value* h, const value* c, unsigned chunk) const {
     if (!exists(chunk)) return {};
@@ -73,7 +81,7 @@ class Cell {
 };
 
 // Both passes have one shape, and only `advance` lies between a product and the next.
-//   each_input   names what a turn reads from global memory
+//   each_input   names what a turn reads from global memory, each as a pointer and a constant offset
 //   prepare      works out what it can before the sums have come
 //   advance      takes the sums, and gives the new state and the values for the vector
 //   store        writes to global memory
@@ -81,7 +89,7 @@ class Cell {
 #if !BACKWARD
 
 class PassCell : public Cell {
-  float bias[GATES] = {}, candidate_bias = 0, a[GATES], kept;
+  float bias[GATES] = {}, candidate_bias = 0, a[GATES], to_keep;
   bool live;
 
  public:
@@ -100,8 +108,8 @@ class PassCell : public Cell {
 
   template <class Action>
   DEVICE void each_input(Turn turn, Action action) const {
-    const value* gates = at<GATES>(in.gates, place(time(turn.step), turn.chunk));
-    UNROLL for (int gate = 0; gate < GATES; ++gate) action(gate, gates + gate * HIDDEN, exists(turn.chunk) && turn.step < steps);
+    const value* from = along<GATES>(gates, place(time(turn.step), turn.chunk));
+    UNROLL for (int gate = 0; gate < GATES; ++gate) action(gate, from, gate * HIDDEN, exists(turn.chunk) && turn.step < steps);
   }
 
   DEVICE void prepare(Turn turn, const float (&inputs)[INPUTS], State) {
@@ -112,7 +120,7 @@ class PassCell : public Cell {
   DEVICE State advance(float (&b)[TAKES], State old, float (&given)[GIVES]) {
     if (CELL == GRU) b[GATES - 1] += candidate_bias;
     const State stepped = step_forward<Math>(a, b, old), state = live ? stepped : old;
-    kept = CELL == LSTM ? old.c : b[GATES - 1];
+    to_keep = CELL == LSTM ? old.c : b[GATES - 1];
     given[0] = state.h;
     return state;
   }
@@ -120,10 +128,10 @@ class PassCell : public Cell {
   DEVICE void store(Turn turn, State state) const {
     if (!exists(turn.chunk)) return;
     const unsigned here = place(time(turn.step), turn.chunk);
-    *at(in.y, here) = narrow(live ? state.h : 0);
+    __stwb(along(y, here), narrow(live ? state.h : 0));
     if (TRAINING && GATES > 1) {
-      UNROLL for (int gate = 0; gate < GATES; ++gate) at<GATES>(in.gates, here)[gate * HIDDEN] = narrow(a[gate]);
-      *at(in.kept, here) = narrow(kept);
+      UNROLL for (int gate = 0; gate < GATES; ++gate) __stwb(along<GATES>(gates, here) + gate * HIDDEN, narrow(a[gate]));
+      __stwb(along(kept, here), narrow(to_keep));
     }
   }
 
@@ -135,6 +143,7 @@ class PassCell : public Cell {
 // The sums of turn s serve step s + 1. So there is a turn -1 with no sums, and the last turn only adds its sums.
 class PassCell : public Cell {
   static constexpr int DY = GATES, KEPT = GATES + 1, OLD_H = GATES + 2;
+  const value* const dy = own(in.dy);
   float bias_sums[BIAS_SUMS] = {}, slopes[SLOPES], incoming, da[GATES], db[GATES];
   bool live;
 
@@ -155,14 +164,14 @@ class PassCell : public Cell {
     const int t = time(turn.step + 1);
     const unsigned here = place(t, turn.chunk);
     const bool wanted = is_live(turn);
-    const value* gates = GATES > 1 ? at<GATES>(in.gates, here) : at(in.y, here);
-    UNROLL for (int gate = 0; gate < GATES; ++gate) action(gate, gates + gate * HIDDEN, wanted);
-    action(DY, at(in.dy, here), wanted);
-    if constexpr (GATES > 1) action(KEPT, at(in.kept, here), wanted);
+    const value* from = GATES > 1 ? along<GATES>(gates, here) : along(y, here);
+    UNROLL for (int gate = 0; gate < GATES; ++gate) action(gate, from, gate * HIDDEN, wanted);
+    action(DY, along(dy, here), 0, wanted);
+    if constexpr (GATES > 1) action(KEPT, along(kept, here), 0, wanted);
     if constexpr (CELL == GRU) {
       const bool first = is_first(t, turn.chunk);
-      const value* before = at(in.y, place(direction ? t + 1 : t - 1, turn.chunk));
-      action(OLD_H, STATES && first ? at(in.h0, state_place(turn.chunk)) : before, wanted && (STATES || !first));
+      const value* before = along(y, place(direction ? t + 1 : t - 1, turn.chunk));
+      action(OLD_H, STATES && first ? at(in.h0, state_place(turn.chunk)) : before, 0, wanted && (STATES || !first));
     }
   }
 
@@ -189,8 +198,8 @@ class PassCell : public Cell {
     if (!exists(turn.chunk) || turn.step + 1 == steps) return;
     const int t = time(turn.step + 1);
     const unsigned here = place(t, turn.chunk);
-    UNROLL for (int i = 0; i < GATES; ++i) at<GATES>(in.gates, here)[i * HIDDEN] = narrow(da[i]);
-    if (CELL == GRU) *at(in.kept, here) = narrow(db[GATES - 1]);
+    UNROLL for (int i = 0; i < GATES; ++i) __stwb(along<GATES>(gates, here) + i * HIDDEN, narrow(da[i]));
+    if (CELL == GRU) __stwb(along(kept, here), narrow(db[GATES - 1]));
     if (STATES && is_first(t, turn.chunk))
       UNROLL for (int i = 0; i < GATES; ++i) at<GATES>(in.dfirst, state_place(turn.chunk))[i * HIDDEN] = narrow(db[i]);
   }

@@ -1,8 +1,8 @@
 // A block's slice of the recurrent matrix, held in registers, and its product with the vector.
 //
-// A warp holds TILES x STRIPS pieces of 16 rows x 64 bytes. Lane (group, quarter) = (lane / 4, lane % 4) holds 16 bytes
-// of two rows of each. A dot product does not care in what order k is taken, nor an output which row it is called, so
-// both are numbered to suit wide loads and stores rather than as mma numbers them.
+// A warp holds TILES x STRIPS pieces of 16 rows x 64 bytes. Its lanes are 8 groups of 4 quarters, and each holds
+// 16 bytes of two rows of each piece. A dot product does not care in what order k is taken, nor an output which row it
+// is called, so both are numbered to suit wide loads and stores rather than as mma numbers them.
 
 class Slice {
   Words<4> held[2 * TILES][STRIPS];
@@ -56,7 +56,7 @@ class Slice {
         UNROLL for (int i = 0; i < 2 * TILES; ++i) {
           const float low = sums[row][i], high = sums[row + reach < ROWS ? row + reach : row][i];
           const bool upper = quarter & reach;
-          sums[row][i] = (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, reach);
+          sums[row][i] = (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, reach * QUARTER_STRIDE);
         }
     UNROLL for (int row = 0; row < ROWS; row += 4) deliver(turn, row, 3, [&](int i) { return sums[row][i]; });
   }

@@ -13,6 +13,12 @@ DEVICE unsigned shared_start() {
 // The same number, hidden from the compiler, which would otherwise save a register by working it out at every step.
 DEVICE unsigned pinned(unsigned x) { return __shfl_sync(~0u, x, threadIdx.x % 32); }
 
+template <class T>
+DEVICE T* pinned(T* global) {
+  const unsigned long long address = (unsigned long long)global;
+  return (T*)((unsigned long long)pinned(unsigned(address >> 32)) << 32 | pinned(unsigned(address)));
+}
+
 // Has x worked out by here, and not after the wait that follows.
 DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
 

@@ -36,20 +36,21 @@ struct Station {
   DEVICE unsigned input_address(unsigned count, int input) const { return inbox + (count % AHEAD * INPUTS + input) * CELL_WORDS_BYTES; }
 
   // No less than an aligned word can be copied, so a 16-bit value comes with its neighbour.
+  static DEVICE const value* word_of(const value* at) { return sizeof(value) == 4 ? at : (const value*)((unsigned long long)at & ~3ull); }
   DEVICE unsigned misalignment(const value* at) const {
     return sizeof(value) == 4 ? 0 : HIDDEN % 2 == 0 ? cell.own_unit() % 2 * 2 : (unsigned long long)at % 4;
   }
 
   DEVICE void fetch(Turn turn, unsigned count) const {
-    cell.each_input(turn, [&](int input, const value* at, bool wanted) {
-      start_copy(wanted, input_address(count, input), (const char*)at - misalignment(at));
+    cell.each_input(turn, [&](int input, const value* at, int offset, bool wanted) {
+      start_copy(wanted, input_address(count, input), HIDDEN % 2 == 0 ? word_of(at) + offset : word_of(at + offset));
     });
   }
 
   DEVICE void prepare(Turn turn, unsigned count) {
     float inputs[INPUTS];
-    cell.each_input(turn, [&](int input, const value* at, bool) {
-      inputs[input] = widen(load_value(input_address(count, input) + misalignment(at)));
+    cell.each_input(turn, [&](int input, const value* at, int offset, bool) {
+      inputs[input] = widen(load_value(input_address(count, input) + misalignment(at + offset)));
     });
     cell.prepare(turn, inputs, states[0]);
   }

@@ -10,7 +10,8 @@ constexpr unsigned EMPTY = ~0u;
 constexpr int SPAN_BYTES = UNITS * GIVES * sizeof(value);  // what a block gives for one row
 constexpr unsigned VECTOR_SENT_BYTES = BLOCKS * ROWS * SPAN_BYTES;
 
-// Polls that cannot succeed yet crowd out the stores that they wait for, so they may be held until this block's are out.
+// Polls that cannot succeed yet crowd out the stores that they wait for. So they may be held until this block's own
+// stores are out, and for HOLD cycles more.
 constexpr bool SIGNALLED = ROUTE == LOCAL || (ROUTE == GLOBAL && HOLD >= 0);
 
 // The ring is [group][step][chunk][rank in the cluster][VECTOR_BYTES].
@@ -106,7 +107,7 @@ class VectorReader {
 
   char* const rings;
   const unsigned lane = pinned(threadIdx.x % 32), shared = pinned(shared_start());
-  unsigned in_ring, in_shared, k_left;
+  unsigned in_ring, in_shared, in_stage, k_left;
   Words<4> polled[LOADS] = {}, taken[LOADS];
 
   // Where a load lies from the batch's first strip, and whether the lane has anything to read there.
@@ -126,20 +127,24 @@ class VectorReader {
     }
   }
 
-  DEVICE void poll(Turn turn, int first) {
+  // Gives a zero that the compiler cannot foresee.
+  DEVICE unsigned poll(Turn turn, int first) {
     const char* from = ring_slot(rings, turn) + in_ring + first * STRIP_BYTES;
-    for (int tries = 0;; ++tries) {
-      unsigned highest[LOADS], overall = 0;
+    // The first check is inside the loop too. Outside it, the compiler would move it up to the loads, and wait there.
+    unsigned highest[LOADS] = {}, overall;
+    int tries = 0;
+    _Pragma("unroll 1") do {
+      overall = 0;
+      UNROLL for (int load = 0; load < LOADS; ++load) load_relaxed(highest[load] == EMPTY, polled[load], from + offset_of(load));
       UNROLL for (int load = 0; load < LOADS; ++load) {
         const unsigned* word = polled[load].word;
         highest[load] = max(max(word[0], word[1]), max(word[2], word[3]));
         overall = max(overall, highest[load]);
       }
-      if (!__any_sync(~0u, overall == EMPTY)) return;
-      UNROLL for (int load = 0; load < LOADS; ++load) load_relaxed(highest[load] == EMPTY, polled[load], from + offset_of(load));
       // Seconds have passed, so some block is not running: fail rather than hang.
-      if (tries == PATIENCE) __trap();
-    }
+      if (++tries == PATIENCE) __trap();
+    } while (__any_sync(~0u, overall == EMPTY));
+    return unsigned(tries) >> 30;
   }
 
  public:
@@ -149,7 +154,8 @@ class VectorReader {
     const unsigned own = at.warp_k * STRIPS * STRIP_BYTES, stage = threadIdx.x / 32 * POLLED * STRIP_BYTES;
     in_ring = pinned(blockIdx.x % SPLIT * VECTOR_BYTES + own + 16 * lane);
     in_shared = pinned(shared + VECTORS_AT + (ROUTE == GLOBAL ? stage : own) + 16 * (STAGED ? at.quarter : lane));
-    k_left = pinned(max(K - int(at.k_of(0)), 0));
+    in_stage = pinned(shared + VECTORS_AT + stage + 16 * lane);
+    k_left = pinned(unsigned(max(K - int(at.warp_k * STRIPS * STRIP + lane % 4 * PER_16_BYTES), 0)));
     if constexpr (ROUTE == GLOBAL && EARLY) fetch({}, 0);
   }
 
@@ -165,11 +171,12 @@ class VectorReader {
   // Makes the strips from `first` on readable.
   DEVICE void take(Turn turn, int first) {
     if constexpr (ROUTE == GLOBAL) {
-      poll(turn, first);
+      const unsigned zero = poll(turn, first);
       UNROLL for (int load = 0; load < LOADS; ++load) {
         const bool fits = 32 * load + int(lane) < POLLED * ROWS * 4;
-        if constexpr (STAGED) store_shared(fits, in_shared + lane / 4 * 64 + offset_of(load), polled[load]);
-        else taken[load] = polled[load];
+        if constexpr (STAGED) store_shared(fits, in_stage + offset_of(load), polled[load]);
+        // A plain copy would be put off to the end of the turn, where it would hold the sums up until the fetch is in.
+        else UNROLL for (int i = 0; i < 4; ++i) taken[load].word[i] = polled[load].word[i] ^ (EARLY ? zero : 0);
       }
       if (first + POLLED < STRIPS) fetch(turn, first + POLLED);
       else if (EARLY) fetch(turn.next(), 0);

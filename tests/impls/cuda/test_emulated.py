@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ pytest.importorskip("cupy")
 from layerbench.impls.base import Problem
 from layerbench.impls.check import verify
 from layerbench.impls.cuda.launch import PersistentKernel
+from layerbench.impls.cuda.padded import PaddedRnn
 from layerbench.impls.cuda.rnn import CudaRnn
 from layerbench.impls.cuda.tiling import Geometry, Limits, Tiling
 from layerbench.impls.engine import engine
@@ -22,24 +24,48 @@ pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator ne
 # So few multiprocessors that the grid kernels take several launches.
 LIMITS = Limits({1: 8, 2: 4, 3: 2, 4: 2}, 200 << 10)
 BOTH = {"bidirectional": True, "states": True}
-# Layer, type, (time, batch), forward tiling, and what differs in the backward one.
+SCATTER = {"route": "local", "split": 2, "warps_m": 1}
+# The layer, type, time and batch; the forward tiling; and what differs in the backward one.
 CASES = {
-    "block": (RNN("lstm", 13, 2, **BOTH), "fp16", (3, 3), Tiling("local", 1, 1, 14, 3, 1, 2, 1), {"warps_m": 1, "warps_k": 2}),
-    "block in chunks": (RNN("relu", 20, bias="none", skip_input=True), "fp32", (4, 9), Tiling("local", 1, 1, 20, 5, 2, 1, 2), {}),
-    "cluster": (RNN("gru", 21, **BOTH), "tf32", (6, 5), Tiling("cluster", 3, 1, 8, 3, 1, 1, 2), {"route": "local", "split": 3}),
-    "cluster in chunks": (
-        RNN("lstm", 32, bias="input"), "fp16", (5, 19), Tiling("cluster", 2, 1, 16, 10, 2, 2, 1), {"route": "local", "split": 2, "warps_m": 1},
+    "block": (
+        (RNN("lstm", 13, 2, **BOTH), "fp16", 3, 3),
+        Tiling("local", 1, 1, 14, 3, 1, 2, 1),
+        {"warps_m": 1, "warps_k": 2},
     ),
-    "cluster both ways": (RNN("gru", 11, bias="recurrent"), "fp16", (5, 2), Tiling("cluster", 2, 1, 6, 1, 2, 2, 1), {"warps_m": 1}),
-    "grid": (RNN("lstm", 15, **BOTH), "fp32", (11, 7), Tiling("global", 4, 1, 4, 4, 1, 1, 1), {"warps_k": 2}),
-    "grid in chunks": (RNN("tanh", 23, **BOTH), "fp16", (11, 6), Tiling("global", 4, 1, 6, 2, 3, 1, 1), {"chunks": 2}),
-    "grid split": (RNN("gru", 29), "fp16", (11, 7), Tiling("global", 4, 2, 8, 7, 1, 1, 1), {"rows": 2, "chunks": 4, "warps_k": 2}),
-}  # fmt: skip
+    "block in chunks": (
+        (RNN("relu", 20, bias="none", skip_input=True), "fp32", 4, 9),
+        Tiling("local", 1, 1, 20, 5, 2, 1, 2),
+        {},
+    ),
+    "cluster": (
+        (RNN("gru", 21, **BOTH), "tf32", 6, 5),
+        Tiling("cluster", 3, 1, 8, 3, 1, 1, 2),
+        SCATTER | {"split": 3},
+    ),
+    "cluster in chunks": (
+        (RNN("lstm", 32, bias="input"), "fp16", 5, 19),
+        Tiling("cluster", 2, 1, 16, 10, 2, 2, 1),
+        SCATTER,
+    ),
+    "cluster both ways": (
+        (RNN("gru", 11, bias="recurrent"), "fp16", 5, 2),
+        Tiling("cluster", 2, 1, 6, 1, 2, 2, 1),
+        {"warps_m": 1},
+    ),
+    "grid": ((RNN("lstm", 15, **BOTH), "fp32", 11, 7), Tiling("global", 4, 1, 4, 4, 1, 1, 1, 0), {"warps_k": 2}),
+    "grid in chunks": ((RNN("tanh", 23, **BOTH), "fp16", 11, 6), Tiling("global", 4, 1, 6, 2, 3, 1, 1), {"chunks": 2}),
+    "grid split": (
+        (RNN("gru", 29), "fp16", 11, 7),
+        Tiling("global", 4, 2, 8, 7, 1, 1, 1),
+        {"rows": 2, "chunks": 4, "warps_k": 2},
+    ),
+    "padded": ((RNN("gru", 5, 2, **BOTH), "fp16", 3, 2), Tiling("local", 1, 1, 8, 2, 1, 1, 1), {}),
+}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_kernels_match_the_reference(name, monkeypatch):
-    layer, dtype, (steps, batch), forward, changes = CASES[name]
+    (layer, dtype, steps, batch), forward, changes = CASES[name]
     lengths = tuple(steps - row * 2 % steps for row in range(batch)) if layer.states else None
     network = Network((steps, batch, layer.hidden_size if layer.skip_input else 5), (layer,), lengths)
     problem = Problem(network, dtype, "forward_backward")
@@ -51,7 +77,8 @@ def test_the_kernels_match_the_reference(name, monkeypatch):
             assert geometry.fits()
             return PersistentKernel(setting.backend, geometry)
 
-        return CudaRnn(setting, kernel_for)
+        make_inner = partial(CudaRnn, kernel_for=kernel_for)
+        return PaddedRnn(setting, setting.backend, make_inner) if name == "padded" else make_inner(setting)
 
     monkeypatch.setattr(engine, "open_backend", lambda device, dtype, seed: EmulatedBackend(dtype, seed))
     assert verify(engine.Engine(problem, make_op), problem, make_example(problem)).failure is None

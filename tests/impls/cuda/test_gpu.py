@@ -10,8 +10,9 @@ pytest.importorskip("cupy")
 from layerbench.impls.base import Problem, Unsupported
 from layerbench.impls.check import verify
 from layerbench.impls.cuda import Cuda
+from layerbench.impls.cuda.cost import cycles
 from layerbench.impls.cuda.launch import PersistentKernel
-from layerbench.impls.cuda.planner import cycles, tilings
+from layerbench.impls.cuda.planner import tilings
 from layerbench.impls.cuda.rnn import CudaRnn
 from layerbench.impls.cuda.tuning import device_limits
 from layerbench.impls.engine.driver import CudaError
@@ -63,6 +64,13 @@ def test_each_route_matches_the_reference(route, cell, dtype):
 def test_any_size_that_fits_matches_the_reference(cell, hidden, batch, dtype, clusters):
     problem = problem_of(RNN(cell, hidden), 12, batch, dtype)
     assert verify(Cuda(clusters=clusters).prepare(problem), problem, make_example(problem)).failure is None
+
+
+def test_a_large_layer_of_odd_sizes_is_padded_and_matches_the_reference():
+    problem = problem_of(RNN("lstm", 101, 2, bidirectional=True, states=True), 50, 60, "fp16", inputs=99)
+    prepared = Cuda().prepare(problem)
+    assert "104 inputs and 104 units" in prepared.notes()[0]
+    assert verify(prepared, problem, make_example(problem)).failure is None
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "tf32", "fp16", "bf16"])

@@ -89,6 +89,10 @@ class EmulatedBackend(CpuBackend):
     def fill_bytes(self, target, byte):
         return partial(target.fill, byte)
 
+    def resize(self, out, source):
+        shared = tuple(map(slice, np.minimum(out.shape, source.shape)))
+        return lambda: (out.fill(0), np.copyto(out[shared], source[shared]))
+
     def each(self, kernel, count, *arguments):
         return kernel.bind(0, [1], [32], count, *arguments)
 

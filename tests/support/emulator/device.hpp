@@ -78,6 +78,8 @@ void cluster_sync() { pass(cluster_peer(0)->cluster_gate, blockDim.x * cluster_s
 void fence_device() {}
 void settle(float&) {}
 unsigned pinned(unsigned x) { return x; }
+template <class T> T* pinned(T* pointer) { return pointer; }
+template <class T> void __stwb(T* to, T x) { *to = x; }
 int __ldg(const int* from) { return *from; }
 template <int> void take_registers() {}
 template <int> void give_registers() {}

@@ -1,0 +1,87 @@
+"""About how many cycles a step takes under a tiling. It need only put the best among the few that are timed."""
+
+import math
+from dataclasses import dataclass
+
+from layerbench.impls.cuda.tiling import Geometry, divide_up
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Cycles, fitted to the timings of many tilings on an H100 by benchmarks/fit_costs.py."""
+
+    product: float = 82
+    mma: float = 8.4
+    fma: float = 0.9
+    fold: float = 12
+    fragment: float = 2.5
+    broadcast: float = 2
+    sum_kib: float = 28
+    sent_sum_kib: float = 70
+    send: float = 3
+    cell: float = 81
+    cell_repeat: float = 110
+    source: float = 2.9
+    chores: float = 270
+    cluster: float = 220
+    piece: float = 0.86
+    ring: float = 560
+    poll: float = 240
+    early_poll: float = 590
+    polled_kib: float = 7
+    crowded_kib: float = 11
+    narrow_store: float = 99
+    split_ring: float = 65
+
+
+def _both(a: float, b: float) -> float:
+    """Two things that overlap, but never perfectly."""
+    return float((a**3 + b**3) ** (1 / 3))
+
+
+def _multiplying(geometry: Geometry, costs: Costs) -> float:
+    tiling, warps = geometry.tiling, geometry.tiling.product_warps
+    # A warp alone on its scheduler cannot keep it busy.
+    per_scheduler, pieces = max(divide_up(warps, 4), 1.2), geometry.tiles * geometry.strips
+    if geometry.work.dtype == "fp32":
+        arithmetic = per_scheduler * tiling.rows * (8 * costs.fma * pieces + costs.fold * geometry.tiles)
+        arithmetic += costs.broadcast * warps * geometry.strips * tiling.rows
+    else:
+        reading = costs.fragment * warps * geometry.strips * divide_up(tiling.rows, 2) * (tiling.route != "global")
+        arithmetic = _both(per_scheduler * 2 * costs.mma * pieces * geometry.columns, reading)
+    sum_kib = geometry.sources * tiling.rows * geometry.own / 256
+    if tiling.split == 1:
+        return costs.product + arithmetic + costs.sum_kib * sum_kib
+    runs = geometry.tiles * (1 if geometry.tiles % 2 == 0 and geometry.own % 4 == 0 else 2)
+    return (
+        costs.product
+        + arithmetic
+        + costs.sent_sum_kib * sum_kib
+        + costs.send * runs * min(tiling.rows, 2) * geometry.columns
+    )
+
+
+def cycles(geometry: Geometry, costs: Costs = Costs()) -> float:
+    work, tiling = geometry.work, geometry.tiling
+    repeats = divide_up(geometry.cells, 32 * geometry.registers.cell_warps) * (
+        1.3 if geometry.registers.cell_warps > 4 else 1
+    )
+    multiplying = _multiplying(geometry, costs)
+    stepping = costs.cell + repeats * (costs.cell_repeat + costs.source * geometry.sources * (1 + (work.takes > 1)))
+    travel = costs.cluster * (tiling.cluster > 1)
+    vector_bytes, span = geometry.k * geometry.item * tiling.rows, tiling.units * work.gives * geometry.item
+    if tiling.route == "cluster":
+        stepping += costs.piece * vector_bytes / math.gcd(span, 16)
+    elif tiling.route == "global":
+        crowd = min(geometry.groups, geometry.resident_groups) * tiling.blocks / geometry.limits.clusters[1]
+        transfer = vector_bytes * tiling.warps_m / 1024 * (costs.polled_kib + costs.crowded_kib * crowd)
+        batches = divide_up(geometry.strips, geometry.polled)
+        if tiling.chunks > 2:
+            multiplying = _both(multiplying, costs.early_poll + costs.poll * (batches - 1) + transfer)
+        else:
+            multiplying += costs.poll * batches + transfer
+        travel += costs.ring + costs.narrow_store * (span % 32 != 0)
+        multiplying += costs.split_ring * (tiling.split > 2)
+    turn = _both(multiplying, stepping + costs.chores * repeats)
+    waves = divide_up(geometry.groups, geometry.resident_groups)
+    return waves * _both(tiling.chunks * turn * (tiling.chunks > 1), multiplying + stepping + travel)
