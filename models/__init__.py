@@ -1,0 +1,1 @@
+"""Using a network, as opposed to measuring it."""

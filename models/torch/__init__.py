@@ -1,0 +1,1 @@
+"""PyTorch modules that run on the engine's ops. docs/pytorch.md describes them."""

@@ -1,0 +1,33 @@
+"""The type that PyTorch's own RNNs would compute in."""
+
+import warnings
+from functools import cache
+
+import torch
+
+from layerbench.impls.dtypes import DType
+
+NAMES: dict[torch.dtype | None, DType] = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+@cache
+def _under_autocast(
+    device: torch.device, autocast: torch.dtype, x: torch.dtype, weights: torch.dtype
+) -> torch.dtype | None:
+    """Found by trying, because cuDNN's RNNs have a rule of their own: they may take fp16 where bf16 was asked for."""
+    sequence = torch.zeros((1, 1, 8), dtype=x, device=device)
+    parameters = [torch.zeros(shape, dtype=weights, device=device) for shape in ((32, 8), (32, 8), (32,), (32,))]
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        try:
+            return torch.lstm(sequence, (sequence, sequence), parameters, True, 1, 0.0, False, False, False)[0].dtype
+        except RuntimeError:
+            return None
+
+
+def compute_type(
+    device: torch.device, autocast: torch.dtype | None, x: torch.dtype, weights: torch.dtype
+) -> DType | None:
+    """None for a type that we lack. `autocast` is that of the region that the caller is in."""
+    name = NAMES.get(_under_autocast(device, autocast, x, weights) if autocast else x if x == weights else None)
+    # This is `torch.backends.cudnn.rnn.fp32_precision`, which also follows `allow_tf32`.
+    return "tf32" if name == "fp32" and torch._C._get_fp32_precision_getter("cuda", "rnn") == "tf32" else name

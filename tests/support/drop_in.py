@@ -1,0 +1,104 @@
+"""For the tests of the PyTorch modules: a CPU in the place of the GPU, and a comparison with `torch.nn` in fp64."""
+
+import ctypes
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence
+
+from layerbench.impls.check import BOUNDS, compare_tensor
+from layerbench.impls.cuda.launch import PersistentKernel
+from layerbench.impls.cuda.planner import shortlist
+from layerbench.impls.cuda.rnn import CudaRnn
+from layerbench.impls.cuda.tiling import Geometry, Limits
+from layerbench.models.torch.device import Device
+from support.emulator import EmulatedBackend
+
+LIMITS = Limits({1: 2}, 200 << 10)
+
+
+@cache
+def _tiling(work):
+    return shortlist(work, LIMITS, 1)[0]
+
+
+class EmulatedDevice(Device):
+    """Our own kernels, emulated, on the memory of CPU tensors."""
+
+    def __init__(self, dtype):
+        self.backend, self.searches, self.stream = EmulatedBackend(dtype, 0), [], 0
+
+    def claim_thread(self):
+        pass
+
+    def identity(self):
+        return "emulator"
+
+    def choose(self, problem, among):
+        self.searches.append(problem)
+        return among[0]
+
+    def make_op(self, path, setting):
+        def kernel_for(work):
+            # One tiling for all batches spares g++ some work.
+            return PersistentKernel(self.backend, Geometry(work, _tiling(replace(work, batch=4)), LIMITS))
+
+        return CudaRnn(setting, kernel_for)
+
+    def view(self, address, shape, kind="value"):
+        dtype = self.backend.zeros((), kind).dtype
+        memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+        return np.frombuffer(memory, dtype).reshape(shape)
+
+    def launch(self, op, bind, *arguments):
+        for call in bind(self.stream, *arguments):
+            call()
+
+    def wait(self):
+        pass
+
+
+def twin_of(module):
+    """PyTorch's own module in fp64 on the CPU, with the same weights."""
+    options = {name: getattr(module, name) for name in ("num_layers", "bias", "batch_first", "bidirectional")}
+    twin = getattr(nn, module.mode)(module.input_size, module.hidden_size, dtype=torch.float64, **options)
+    twin.load_state_dict(module.state_dict())
+    return twin
+
+
+def flatten(outputs):
+    y, final = outputs
+    return [y.data if isinstance(y, PackedSequence) else y, *(final if isinstance(final, tuple) else [final])]
+
+
+def results(module, x, states=(), prepare=lambda x: x, used=(0, 1, 2)):
+    """The outputs, and the gradients of all that takes one, from seeded gradients of the `used` outputs."""
+    x, *states = (tensor.detach().requires_grad_() for tensor in (x, *states))
+    hx = None if not states else tuple(states) if module.mode == "LSTM" else states[0]
+    outputs = flatten(module(prepare(x), hx))
+    generator = torch.Generator().manual_seed(0)
+    chosen = [output for index, output in enumerate(outputs) if index in used]
+    given = [torch.randn(output.shape, generator=generator).bfloat16().to(output) for output in chosen]
+    sources = [x, *states, *(parameter for parameter in module.parameters() if parameter.requires_grad)]
+    return [*outputs, *torch.autograd.grad(chosen, sources, given)]
+
+
+def assert_close(got, expected, dtype="fp32"):
+    for index, (one, other) in enumerate(zip(got, expected, strict=True)):
+        assert one.shape == other.shape
+        arrays = (tensor.detach().cpu().double().numpy() for tensor in (one, other))
+        assert compare_tensor(f"result {index}", *arrays, BOUNDS[dtype], None).failure is None
+
+
+def assert_matches_torch(module, x, states=(), dtype="fp32", **options):
+    got = results(module, x, states, **options)
+    assert module.last_choice.paths, module.last_choice
+    twin = twin_of(module)
+    for ours, theirs in zip(module.parameters(), twin.parameters(), strict=True):
+        theirs.requires_grad_(ours.requires_grad)
+    assert_close(got, results(twin, x.cpu().double(), [state.cpu().double() for state in states], **options), dtype)
+    return got
