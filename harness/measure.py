@@ -3,10 +3,8 @@
 import gc
 import statistics
 import time
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,14 +15,13 @@ from layerbench.harness.floor import least_cpu_ms
 from layerbench.harness.records import Process, Trace
 from layerbench.harness.tasks import Outcome, load_example
 from layerbench.harness.trace import trace_step
-from layerbench.impls.base import Implementation, Prepared, Problem, Unsupported
+from layerbench.impls.base import Implementation, Prepared
 from layerbench.impls.check import compare, verify
 from layerbench.impls.examples import for_timing
 from layerbench.impls.sharing import alone, had_company
 from layerbench.impls.timer import Sampling, sample
 
 MB = 1 << 20
-SEARCH_BUDGET_S = 0.04
 COMPANY_NOTE = "Other runs were using the GPU, which may have slowed compiling. They paused while it was timed."
 DROPOUT_NOTE = "Verified with dropout off, and timed with it on."
 
@@ -50,42 +47,6 @@ class MemoryGauge:
             whole = _resident_bytes("VmHWM")
             peak = whole - (self._start or 0)
         return None if peak is None else peak / MB, None if whole is None else whole / MB
-
-
-def _without_dropout(problem: Problem) -> Problem:
-    return replace(problem, network=problem.network.without_dropout())
-
-
-def search(build: Callable[[Mapping[str, Any]], Implementation], case: Case, data: Path) -> Outcome | None:
-    """Choose the fastest candidate that verifies. None if the implementation has nothing to choose."""
-    started, candidates = time.perf_counter(), build({}).candidates(case.problem())
-    if len(candidates) < 2:
-        return Outcome(choice=dict(candidates[0]), search_s=time.perf_counter() - started) if candidates else None
-    problem, example = _without_dropout(case.problem()), load_example(data, 0)
-    times: list[tuple[float, int]] = []
-    refusals, wrong = [], []
-    for index, options in enumerate(candidates):
-        name, implementation = "+".join(map(str, options.values())), build(options)
-        try:
-            if reason := implementation.unsupported(problem):
-                raise Unsupported(reason)
-            prepared = implementation.prepare(problem)
-            if failure := verify(prepared, problem, example).failure:
-                wrong.append(f"The search left out {name}, which was wrong: {failure}.")
-            else:
-                if problem != case.problem():
-                    prepared = implementation.prepare(case.problem())
-                prepared.load(example.weights, for_timing(example.inputs))
-                with alone():
-                    samples = sample(prepared, Sampling(case.timing.kind, SEARCH_BUDGET_S))
-                times.append((statistics.median(samples), index))
-            del prepared
-        except Unsupported as error:
-            refusals.append(str(error))
-        gc.collect()
-    if not times:
-        return Outcome("wrong", wrong[0]) if wrong else Outcome("unsupported", refusals[0])
-    return Outcome(choice=dict(candidates[min(times)[1]]), search_s=time.perf_counter() - started, notes=wrong)
 
 
 def _judge_trace(prepared: Prepared, trace: Trace, median_ms: float) -> Outcome | None:
@@ -118,7 +79,7 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
 
     notes = list(timed.notes())
     if problem.training and problem.network.has_dropout:
-        checked = implementation.prepare(_without_dropout(problem))
+        checked = implementation.prepare(problem.without_dropout())
         before = verify(checked, problem, first)
         notes.append(DROPOUT_NOTE)
     else:

@@ -10,7 +10,8 @@ from typing import Any
 
 from layerbench.harness import frameworks
 from layerbench.harness.case import META_KEYS, Case
-from layerbench.harness.measure import MemoryGauge, measure, search
+from layerbench.harness.measure import MemoryGauge, measure
+from layerbench.harness.search import search
 from layerbench.harness.tasks import Outcome, Task, save_example
 from layerbench.impls.base import Implementation, Unavailable, Unsupported
 from layerbench.impls.examples import make_example

@@ -1,7 +1,6 @@
 """For each layer: time our kernels, cuDNN's algorithms and the scan, and remember the fastest that verifies."""
 
 import math
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -26,10 +25,10 @@ from layerbench.impls.engine.nvrtc import read_source
 from layerbench.impls.engine.op import Op, Setting
 from layerbench.impls.examples import draw, solve
 from layerbench.impls.layers import Network
+from layerbench.impls.ranking import prepare, rank
 from layerbench.impls.scan import Scan
 from layerbench.impls.scan.rnn import ScanRnn
-from layerbench.impls.sharing import alone
-from layerbench.impls.timer import Sampling, sample
+from layerbench.impls.timer import Sampling
 
 TRIAL = Sampling(budget_s=0.02)
 CPU_REFERENCE_WORK = 1e8
@@ -69,28 +68,18 @@ def _key(problem: Problem, graph: bool, among: Sequence[str]) -> list[Any]:
 
 def _search(problem: Problem, graph: bool, among: Sequence[str]) -> str:
     weights, inputs = draw(problem)
-    times: dict[str, float] = {}
-    refusals = []
 
-    def prepare(name: str) -> Prepared:
-        implementation = PATHS[name].implementation(graph=graph)
-        if reason := implementation.unsupported(problem):
-            raise Unsupported(reason)
-        return implementation.prepare(problem)
+    def make(name: str) -> Prepared:
+        prepared = prepare(PATHS[name].implementation(graph=graph), problem)
+        prepared.load(weights, inputs)
+        return prepared
 
-    for name in among:
-        try:
-            prepared = prepare(name)
-            prepared.load(weights, inputs)
-            with alone():
-                times[name] = statistics.median(sample(prepared, TRIAL))
-            del prepared
-        except (Unsupported, Unavailable, cupy.cuda.memory.OutOfMemoryError) as error:
-            refusals.append(f"{name}: {error}")
+    ranking = rank(among, make, TRIAL)
+    refusals = [f"{name}: {error}" for name, error in ranking.refusals.items()]
     work = math.prod(problem.network.input_shape[:2]) * sum(weight.size for weight in weights.values())
     example = solve(problem, weights, inputs, cupy if work > CPU_REFERENCE_WORK else np)
-    for name in sorted(times, key=times.__getitem__):
-        if not (failure := verify(prepare(name), problem, example).failure):
+    for name in ranking.fastest_first():
+        if not (failure := verify(make(name), problem, example).failure):
             return name
         refusals.append(f"{name} was wrong: {failure}.")
     raise Unsupported(f"Nothing can run this layer. {' '.join(refusals)}")

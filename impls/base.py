@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from layerbench.impls.dtypes import DType, HostArray
@@ -57,6 +57,9 @@ class Problem:
     def loss_scale(self) -> float:
         """A power of two by which to multiply the loss, and divide the learning rate, so that fp16 gradients last."""
         return float(2.0 ** round(math.log2(self.gradient_size * math.prod(self.network.output_shape) / 2)))
+
+    def without_dropout(self) -> "Problem":
+        return replace(self, network=self.network.without_dropout())
 
     def input_shapes(self) -> dict[str, Shape]:
         shapes = self.network.input_shapes()

@@ -50,7 +50,7 @@ class PaddedRnn(Op):
             shapes["x"] = x
         if layer != self._setting.layer:
             shapes["y"] = layer.output_shape(x)
-            states = range(len(layer.state_names) * layer.states)
+            states = range(len(layer.state_names))
             shapes |= {f"{end}{index}": layer.state_shape(x) for end in ("initial", "final") for index in states}
         if self._setting.training:
             shapes |= prefixed("d", shapes)

@@ -146,8 +146,10 @@ def test_a_search_happens_once_in_an_earlier_process_and_skips_wrong_candidates(
     assert record.search_s > 0
     assert "left out one_nan" in record.notes[0]
     ways, pids = zip(*entries(diary), strict=True)
-    assert ways == ("slow", "one_nan", "refused", "quick", "quick", "quick")
-    assert (len(set(pids[:4])), len(set(pids))) == (1, 3)
+    timed, verified, measured = ways[:4], ways[4:6], ways[6:]
+    assert timed == ("slow", "one_nan", "refused", "quick")
+    assert (verified, measured) == (("one_nan", "quick"), ("quick", "quick"))
+    assert (len(set(pids[:6])), len(set(pids))) == (1, 3)
 
 
 def test_a_search_with_no_good_candidate_says_what_became_of_them(tmp_path):

@@ -10,9 +10,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from layerbench.impls.base import Unsupported
 from layerbench.impls.check import verify
 from layerbench.impls.examples import make_example
+from layerbench.impls.ranking import prepare
 
 _pools = {}
 
@@ -35,10 +35,7 @@ class Subject:
 
     def prepare(self, problem):
         module, name = f"layerbench.impls.{self.target}".rsplit(".", 1)
-        implementation = getattr(importlib.import_module(module), name)(**self.options)
-        if reason := implementation.unsupported(problem):
-            raise Unsupported(reason)
-        return implementation.prepare(problem)
+        return prepare(getattr(importlib.import_module(module), name)(**self.options), problem)
 
     def call(self, function, *arguments):
         """`function(self, *arguments)` in the helper process. It must be importable, so it lives under support/."""

@@ -1,0 +1,39 @@
+"""Settling an implementation's open choices, once a case, before any process measures it."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from layerbench.harness.case import Case
+from layerbench.harness.tasks import Outcome, load_example
+from layerbench.impls.base import Implementation, Prepared
+from layerbench.impls.check import verify
+from layerbench.impls.examples import for_timing
+from layerbench.impls.ranking import prepare, rank
+from layerbench.impls.timer import Sampling
+
+BUDGET_S = 0.04
+
+
+def search(build: Callable[[Mapping[str, Any]], Implementation], case: Case, data: Path) -> Outcome | None:
+    """Choose the fastest candidate that verifies. None if the implementation has nothing to choose."""
+    started, problem = time.perf_counter(), case.problem()
+    candidates = build({}).candidates(problem)
+    if len(candidates) < 2:
+        return Outcome(choice=dict(candidates[0]), search_s=time.perf_counter() - started) if candidates else None
+    example, checked = load_example(data, 0), problem.without_dropout()
+
+    def make(index: int) -> Prepared:
+        prepared = prepare(build(candidates[index]), problem)
+        prepared.load(example.weights, for_timing(example.inputs))
+        return prepared
+
+    ranking, wrong = rank(range(len(candidates)), make, Sampling(case.timing.kind, BUDGET_S)), list[str]()
+    for options in (candidates[index] for index in ranking.fastest_first()):
+        if not (failure := verify(build(options).prepare(checked), checked, example).failure):
+            return Outcome(choice=dict(options), search_s=time.perf_counter() - started, notes=wrong)
+        wrong.append(f"The search left out {'+'.join(map(str, options.values()))}, which was wrong: {failure}.")
+    if wrong:
+        return Outcome("wrong", wrong[0])
+    raise ranking.refusals[0]

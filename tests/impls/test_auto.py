@@ -1,0 +1,73 @@
+"""auto's choice and its cache, with stand-ins for the GPU's paths."""
+
+import time
+from dataclasses import replace
+from unittest.mock import Mock
+
+import pytest
+
+pytest.importorskip("cupy")
+
+from layerbench.impls import auto
+from layerbench.impls.base import Implementation, Problem, Unsupported
+from layerbench.impls.layers import RNN, Network
+from layerbench.impls.numpy import Numpy
+
+PROBLEM = Problem(Network((20, 2, 3), (RNN("gru", 4),)), device="gpu")
+
+
+@pytest.fixture
+def prepared(tmp_path, monkeypatch):
+    """The names of the stand-ins that have been prepared."""
+    names = []
+
+    def path(name, delay=0.0, wrong=False):
+        class StandIn(Implementation):
+            def __init__(self, graph):
+                pass
+
+            def unsupported(self, problem):
+                return "Not here." if name == "refusing" else None
+
+            def prepare(self, problem):
+                names.append(name)
+                engine = Numpy().prepare(replace(problem, device="cpu"))
+                step = engine.step
+                engine.step = lambda: None if wrong else (time.sleep(delay), step())
+                return engine
+
+        return name, auto.Path(StandIn, None)
+
+    paths = dict([path("slow", 0.1), path("wrong", wrong=True), path("refusing"), path("quick")])
+    monkeypatch.setenv("LAYERBENCH_CACHE", str(tmp_path))
+    monkeypatch.setattr(auto, "PATHS", paths)
+    monkeypatch.setattr(auto, "gpu_identity", lambda: ["one GPU"])
+    monkeypatch.setattr(auto.cupy, "get_default_memory_pool", Mock())
+    return names
+
+
+def with_steps(steps):
+    return replace(PROBLEM, network=replace(PROBLEM.network, input_shape=(steps, 2, 3)))
+
+
+def test_it_keeps_the_fastest_that_verifies(prepared):
+    assert auto.choose(PROBLEM, True, list(auto.PATHS)) == "quick"
+
+
+def test_it_says_why_nothing_could_run(prepared):
+    with pytest.raises(Unsupported, match=r"refusing: Not here\. wrong was wrong: y holds NaN"):
+        auto.choose(PROBLEM, True, ["wrong", "refusing"])
+
+
+def test_it_searches_again_only_when_something_that_matters_changes(prepared, monkeypatch):
+    def searches(problem):
+        prepared.clear()
+        auto.choose(problem, True, ["quick"])
+        return bool(prepared)
+
+    assert searches(PROBLEM)
+    assert not any(searches(same) for same in (PROBLEM, with_steps(17), with_steps(32), replace(PROBLEM, seed=5)))
+    assert all(map(searches, (with_steps(33), replace(PROBLEM, dtype="fp64"), replace(PROBLEM, mode="train_step"))))
+    for name in ("gpu_identity", "cudnn_version", "cublas_version", "read_source"):
+        monkeypatch.setattr(auto, name, lambda *_: "another")
+        assert searches(PROBLEM)
