@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from ctypes import c_size_t, c_void_p
 from functools import cached_property, partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import cupy
 import numpy as np
@@ -48,7 +49,8 @@ class GpuBackend(Backend):
 
     def move_to(self, stream: int, workspace: Array) -> None:
         """Bind later calls to a caller's stream, with its memory for cuBLAS. Only the first move allocates."""
-        self._cupy_stream, self.stream = cupy.cuda.ExternalStream(stream), stream
+        external = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+        self._cupy_stream, self.stream = cupy.cuda.Stream.from_external(external), stream
         if "_cublas" in vars(self):
             self._cublas.move_to(stream, workspace)
         else:
