@@ -34,7 +34,9 @@ def main() -> None:
     for work in dict.fromkeys(work for setting in settings for work in recurrences(setting)):
         tilings = shortlist(work, limits, arguments.tilings)
         seconds, hertz = time_tilings(work, tilings, limits), 1e6 * nvml.gpu_state().sm_clock_mhz
-        timed += [(Geometry(work, tiling, limits), each * hertz) for tiling, each in zip(tilings, seconds, strict=True)]
+        for tiling in tilings:
+            best = min(each for held, each in seconds.items() if dataclasses.replace(held, hold=-1) == tiling)
+            timed.append((Geometry(work, tiling, limits), best * hertz))
 
     start = np.log(dataclasses.astuple(Costs()))
 

@@ -8,30 +8,30 @@ from layerbench.impls.cuda.tiling import Geometry, divide_up
 
 @dataclass(frozen=True)
 class Costs:
-    """Cycles, fitted to the timings of many tilings on an H100 by benchmarks/fit_costs.py."""
+    """Cycles, fitted to the timings of many tilings on an H100 and an H200 by benchmarks/fit_costs.py."""
 
-    product: float = 82
-    mma: float = 8.4
-    fma: float = 0.9
-    fold: float = 12
-    fragment: float = 2.5
-    broadcast: float = 2
-    sum_kib: float = 28
-    sent_sum_kib: float = 70
-    send: float = 3
-    cell: float = 81
-    cell_repeat: float = 110
-    source: float = 2.9
-    chores: float = 270
+    product: float = 53
+    mma: float = 8.5
+    fma: float = 1.1
+    fold: float = 2.1
+    fragment: float = 2.7
+    broadcast: float = 1.8
+    sum_kib: float = 29
+    sent_sum_kib: float = 67
+    send: float = 3.5
+    cell: float = 120
+    cell_repeat: float = 100
+    source: float = 3.8
+    chores: float = 240
     cluster: float = 220
-    piece: float = 0.86
-    ring: float = 560
+    piece: float = 0.93
+    ring: float = 580
     poll: float = 240
-    early_poll: float = 590
-    polled_kib: float = 7
-    crowded_kib: float = 11
-    narrow_store: float = 99
-    split_ring: float = 65
+    early_poll: float = 620
+    polled_kib: float = 9.8
+    crowded_kib: float = 9.5
+    narrow_store: float = 180
+    split_ring: float = 62
 
 
 def _both(a: float, b: float) -> float:

@@ -12,6 +12,7 @@ from layerbench.impls.engine.op import Buffer
 from layerbench.impls.layers import GATES
 
 SOURCE = Path(__file__).parent / "kernels" / "recurrence.cu"
+COMPILED_IN = ("blocks", "split", "units", "rows", "chunks", "warps_m", "warps_k")
 MAX_GRID_ROWS = 65535
 
 
@@ -57,7 +58,7 @@ def defines(geometry: Geometry) -> Defines:
         "VARIABLE": int(work.variable_lengths),
         "STATES": int(work.states and work.backward),
         "ROUTE": ROUTE_CODES[tiling.route],
-        **{field.name.upper(): getattr(tiling, field.name) for field in fields(tiling) if field.name != "route"},
+        **{name.upper(): getattr(tiling, name) for name in COMPILED_IN},
         "CELL_WARPS": registers.cell_warps,
         "CELL_REGISTERS": registers.cell * registers.moved,
         "PRODUCT_REGISTERS": registers.product * registers.moved,
@@ -98,7 +99,11 @@ class PersistentKernel:
                 yield backend.fill_bytes(buffers.rings[: count * geometry.ring_bytes], 0xFF)
             grid, block = [self.tiling.blocks, count], [geometry.threads]
             yield self._kernel.bind(
-                backend.stream, grid, block, (steps, self.work.batch, first, *pointers), options=self._options
+                backend.stream,
+                grid,
+                block,
+                (steps, self.work.batch, first, self.tiling.hold, *pointers),
+                options=self._options,
             )
 
     def bias_gradients(self, sums: Array, input_bias: Array | None, recurrent_bias: Array | None) -> Call:

@@ -19,8 +19,6 @@ from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.layers import GATES
 
 MAX_SLICE_BYTES = 192 << 10
-HOLDS = {1: (300,), 2: (0,)}
-"""By the number of chunks: the fewer, the sooner after publishing a block wants the next vector."""
 WARP_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12)
 
 
@@ -71,10 +69,9 @@ def tilings(work: Recurrence, limits: Limits) -> Iterator[Geometry]:
         whole = Geometry(work, Tiling(route, blocks, split, units, 1, 1, 1, 1), limits)
         if whole.resident_groups:
             for batching, warps in product(sorted(_batchings(work, whole.resident_groups)), _warp_shapes(whole)):
-                for hold in HOLDS.get(batching[1], (-1,)) if route == "global" else (-1,):
-                    geometry = Geometry(work, Tiling(route, blocks, split, units, *batching, *warps, hold), limits)
-                    if geometry.fits():
-                        yield geometry
+                geometry = Geometry(work, Tiling(route, blocks, split, units, *batching, *warps), limits)
+                if geometry.fits():
+                    yield geometry
 
 
 def shortlist(work: Recurrence, limits: Limits, count: int) -> list[Tiling]:

@@ -19,9 +19,10 @@ from layerbench.impls.engine.nvrtc import read_source
 from layerbench.impls.layers import GATES
 from layerbench.impls.sharing import alone
 
-CANDIDATES = 6
+CANDIDATES = 7
 TRIAL_STEPS = 96
-TRIAL_ROUNDS = 5
+TRIAL_ROUNDS = 3
+HOLDS = (0, 100, 200, 350)
 TRIAL_BYTES = 256 << 20
 MAX_CLUSTER = 16
 MAX_HIDDEN = 4096
@@ -43,8 +44,8 @@ def device_limits(clusters: bool = True) -> Limits:
     return Limits({1: driver.attribute("multiprocessors"), **counts}, driver.attribute("shared_bytes"), hopper)
 
 
-def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> list[float]:
-    """Seconds for a step of each. The kernels have no branch that depends on the data."""
+def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> dict[Tiling, float]:
+    """Seconds for a step of each, at each hold that applies. No branch in the kernels depends on the data."""
     backend = GpuBackend(work.dtype, 0)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(lambda tiling: backend.compile(SOURCE, defines(Geometry(work, tiling, limits))), tilings))
@@ -56,18 +57,21 @@ def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> lis
         "matrix": work.directions * gates * work.hidden**2,
         "gates": steps * gates * state,
         "dfirst": gates * state,
+        "h0": state,
     }
     sizes |= dict.fromkeys(("kept", "y", "dy"), steps * state)
     arrays = {name: backend.zeros((size,)) for name, size in sizes.items()}
     buffers = Buffers(input_bias=None, recurrent_bias=None, lengths=lengths, **arrays)
-    trials = []
+    trials = {}
     for tiling in tilings:
-        kernel = PersistentKernel(backend, Geometry(work, tiling, limits))
-        scratch = {name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in kernel.scratch().items()}
-        trials.append(2 * list(kernel.run(steps, replace(buffers, **scratch))))
+        held = [replace(tiling, hold=hold) for hold in HOLDS if tiling.route == "global" and tiling.chunks <= 2]
+        kernels = [PersistentKernel(backend, Geometry(work, one, limits)) for one in (tiling, *held)]
+        scratch = {name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in kernels[0].scratch().items()}
+        trials |= {kernel.tiling: 2 * list(kernel.run(steps, replace(buffers, **scratch))) for kernel in kernels}
     with alone():
-        rounds = [[backend.device_seconds(calls) for calls in trials] for _ in range(TRIAL_ROUNDS)]
-    return [statistics.median(times) / (2 * steps) for times in zip(*rounds, strict=True)]
+        rounds = [[backend.device_seconds(calls) for calls in trials.values()] for _ in range(TRIAL_ROUNDS)]
+    medians = [statistics.median(times) / (2 * steps) for times in zip(*rounds, strict=True)]
+    return dict(zip(trials, medians, strict=True))
 
 
 def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:
@@ -81,6 +85,6 @@ def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:
             f"A {work.cell} of hidden size {work.hidden} in {work.dtype} does not fit on this GPU. Try impl=auto."
         )
     times = time_tilings(work, tilings, limits)
-    best = tilings[times.index(min(times))]
+    best = min(times, key=times.__getitem__)
     choices.remember(asdict(best))
     return best

@@ -16,7 +16,7 @@ from layerbench.impls.base import Problem, Unavailable, Unsupported
 from layerbench.impls.choices import Choices
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.op import Setting
-from layerbench.impls.layers import RNN, Network
+from layerbench.impls.layers import RNN, Network, Shape
 from layerbench.impls.sharing import alone
 from layerbench.models.torch.device import PATHS, Device, open_device
 from layerbench.models.torch.runner import TYPES, Runner
@@ -57,9 +57,9 @@ def leave_to_torch(reason: str) -> Plan:
 
 
 @cache
-def _runner(device: Device, path: str, layer: RNN, batch: int, inputs: int, training: bool, packed: bool) -> Runner:
-    """Shared by all modules of a shape. An op takes any length, so the one that it is built for is arbitrary."""
-    return Runner(device, path, Setting(device.backend, layer, (1, batch, inputs), training, packed))
+def _runner(device: Device, path: str, layer: RNN, shape: Shape, training: bool, packed: bool) -> Runner:
+    """Shared by all modules of a shape. An op takes any length, and only judges by this one whether to pad."""
+    return Runner(device, path, Setting(device.backend, layer, shape, training, packed))
 
 
 def _build(device: Device, layer: RNN, use: Use, batch: int, arguments: Arguments, among: Sequence[str]) -> Stack:
@@ -72,7 +72,7 @@ def _build(device: Device, layer: RNN, use: Use, batch: int, arguments: Argument
         path = device.choose(
             Problem(network, use.dtype, "forward_backward" if use.training else "forward", "gpu"), among
         )
-        runners[inputs] = _runner(device, path, one, batch, inputs, use.training, use.packed)
+        runners[inputs] = _runner(device, path, one, network.input_shape, use.training, use.packed)
     return Stack(tuple(runners[inputs] for inputs in widths), batch, TYPES[use.dtype], use.training)
 
 

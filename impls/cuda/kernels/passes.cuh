@@ -2,7 +2,7 @@
 
 // launch.py lays these out in the same order. States are (directions, batch, hidden), and may be null.
 struct Arguments {
-  int64 steps, batch, first_group;
+  int64 steps, batch, first_group, hold;
   const value* matrix;          // (directions, gates * hidden, hidden)
   const value* input_bias;      // (directions, gates * hidden), or null
   const value* recurrent_bias;  // likewise

@@ -120,6 +120,8 @@ DEVICE void store_relaxed(bool wanted, void* to, Words<WORDS> v) {
   else asm volatile(STORE ".b32 [%1], %2; }" ::"r"((int)wanted), "l"(to), "r"(v.word[0]));
 }
 
+DEVICE unsigned cycle_count() { return clock(); }
+
 DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // One of the block's 16 barriers. Those who signal go on, and those who await stop until `threads` have done either.

@@ -97,7 +97,7 @@ DEVICE void run_cells(const Arguments& in) {
   };
   auto publish = [&](Turn next) {
     stations.each([&](Station& one) { one.vector.publish(shared, in.rings, next, next.step < steps, one.given); });
-    VectorWriter::finish(next, next.step < steps);
+    VectorWriter::finish(next, next.step < steps, in.hold);
   };
   auto take_turn = [&](bool has_sums) {
     await_copies<AHEAD - 2>();
@@ -132,7 +132,7 @@ DEVICE void run_cells(const Arguments& in) {
 DEVICE void run_products(const Arguments& in) {
   const Lane lane;
   const Slice slice(lane, in.matrix + (unsigned(in.first_group) + blockIdx.y) % DIRECTIONS * (GATES * HIDDEN * HIDDEN));
-  VectorReader vector(lane, in.rings);
+  VectorReader vector(lane, in.rings, in.hold);
   _Pragma("unroll 1") for (Turn turn; turn.step < int(in.steps); turn = turn.next()) slice.multiply(turn, vector);
 }
 

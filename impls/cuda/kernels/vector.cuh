@@ -10,9 +10,12 @@ constexpr unsigned EMPTY = ~0u;
 constexpr int SPAN_BYTES = UNITS * GIVES * sizeof(value);  // what a block gives for one row
 constexpr unsigned VECTOR_SENT_BYTES = BLOCKS * ROWS * SPAN_BYTES;
 
-// Polls that cannot succeed yet crowd out the stores that they wait for. So they may be held until this block's own
-// stores are out, and for HOLD cycles more.
-constexpr bool SIGNALLED = ROUTE == LOCAL || (ROUTE == GLOBAL && HOLD >= 0);
+// With three chunks or more, a vector is written well before its turn, and can be fetched during the turn before.
+constexpr bool EARLY = CHUNKS > 2;
+
+// Otherwise, polls that cannot succeed yet crowd out the stores that they wait for. So they may be held until this
+// block's own stores are out, and for `hold` cycles more.
+DEVICE bool is_signalled(int hold) { return ROUTE == LOCAL || (ROUTE == GLOBAL && !EARLY && hold >= 0); }
 
 // The ring is [group][step][chunk][rank in the cluster][VECTOR_BYTES].
 DEVICE char* ring_slot(char* rings, Turn turn) {
@@ -89,8 +92,8 @@ class VectorWriter {
   }
 
   // After all of a thread's cells have published.
-  static DEVICE void finish(Turn turn, bool wanted) {
-    if (SIGNALLED && wanted) signal_block(VECTOR_READY + turn.chunk, THREADS);
+  static DEVICE void finish(Turn turn, bool wanted, int hold) {
+    if (is_signalled(hold) && wanted) signal_block(VECTOR_READY + turn.chunk, THREADS);
     if (ROUTE == GLOBAL && turn.step % 4 == 3 && turn.chunk == CHUNKS - 1) fence_device();
   }
 };
@@ -102,10 +105,9 @@ class VectorReader {
   static constexpr bool STAGED = DTYPE == FP32;
   static constexpr int LOADS = STAGED ? divide_up(POLLED * ROWS, 8) : POLLED * COLUMNS;
   static constexpr int PATIENCE = 1 << 24;
-  // With three chunks or more, a vector is written well before its turn, and can be fetched during the turn before.
-  static constexpr bool EARLY = CHUNKS > 2 && HOLD < 0;
 
   char* const rings;
+  const int hold;
   const unsigned lane = pinned(threadIdx.x % 32), shared = pinned(shared_start());
   unsigned in_ring, in_shared, in_stage, k_left;
   Words<4> polled[LOADS] = {}, taken[LOADS];
@@ -150,7 +152,7 @@ class VectorReader {
  public:
   static constexpr int BATCH = ROUTE == GLOBAL ? POLLED : STRIPS;
 
-  DEVICE VectorReader(Lane at, char* rings) : rings(rings) {
+  DEVICE VectorReader(Lane at, char* rings, int hold) : rings(rings), hold(hold) {
     const unsigned own = at.warp_k * STRIPS * STRIP_BYTES, stage = threadIdx.x / 32 * POLLED * STRIP_BYTES;
     in_ring = pinned(blockIdx.x % SPLIT * VECTOR_BYTES + own + 16 * lane);
     in_shared = pinned(shared + VECTORS_AT + (ROUTE == GLOBAL ? stage : own) + 16 * (STAGED ? at.quarter : lane));
@@ -160,12 +162,13 @@ class VectorReader {
   }
 
   DEVICE void await(Turn turn) {
-    if constexpr (SIGNALLED) await_block(VECTOR_READY + turn.chunk, THREADS);
+    if (is_signalled(hold)) await_block(VECTOR_READY + turn.chunk, THREADS);
     if constexpr (ROUTE == CLUSTER) await_bytes(shared, turn, threadIdx.x == 0, VECTOR_SENT_BYTES);
-#if HOLD > 0
-    for (const unsigned start = clock(); unsigned(clock()) - start < HOLD;);
-#endif
-    if constexpr (ROUTE == GLOBAL && !EARLY) fetch(turn, 0);
+    if constexpr (ROUTE == GLOBAL && !EARLY) {
+      if (hold > 0)
+        for (const unsigned start = cycle_count(); cycle_count() - start < unsigned(hold);) {}
+      fetch(turn, 0);
+    }
   }
 
   // Makes the strips from `first` on readable.

@@ -76,6 +76,7 @@ void signal_block(unsigned id, unsigned threads) { __syncwarp(), arrive(running-
 void await_block(unsigned id, unsigned threads) { pass(running->block->gates[id], threads); }
 void cluster_sync() { pass(cluster_peer(0)->cluster_gate, blockDim.x * cluster_size); }
 void fence_device() {}
+unsigned cycle_count() { static unsigned cycles; return cycles += 100; }
 void settle(float&) {}
 unsigned pinned(unsigned x) { return x; }
 template <class T> T* pinned(T* pointer) { return pointer; }
