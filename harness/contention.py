@@ -1,13 +1,23 @@
-"""Whether other programs used this process's cores while it was timed."""
+"""Whether other programs used this process's cores, or its GPU, while it was timed."""
 
 import os
 import time
 from pathlib import Path
 
+from layerbench.harness import nvml
+from layerbench.impls.sharing import had_company
+
 MIN_WINDOW_S = 0.1
 """The kernel counts CPU time in hundredths of a second."""
 BUSY_CORES = 0.5
 NOTE = "Other programs were using the CPU, which can slow a threaded step several times over. Rerun it when idle."
+GPU_NOTE = "Another program had the GPU open. If it was working, this time is too long. Rerun it when idle."
+COMPANY_NOTE = "Other runs were using the GPU, which may have slowed compiling. They paused while it was timed."
+
+
+def gpu_notes() -> list[str]:
+    """Our other runs are known to be paused, and cannot be told from other programs."""
+    return [COMPANY_NOTE] if had_company() else [GPU_NOTE] if nvml.process_count() > 1 else []
 
 
 def _others_cpu_s() -> float:

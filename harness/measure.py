@@ -10,7 +10,7 @@ import numpy as np
 
 from layerbench.harness import frameworks, nvml
 from layerbench.harness.case import Case
-from layerbench.harness.contention import ContentionWatch
+from layerbench.harness.contention import ContentionWatch, gpu_notes
 from layerbench.harness.floor import least_cpu_ms
 from layerbench.harness.records import Process, Trace
 from layerbench.harness.tasks import Outcome, load_example
@@ -18,11 +18,10 @@ from layerbench.harness.trace import trace_step
 from layerbench.impls.base import Implementation, Prepared
 from layerbench.impls.check import compare, verify
 from layerbench.impls.examples import for_timing
-from layerbench.impls.sharing import alone, had_company
+from layerbench.impls.sharing import alone
 from layerbench.impls.timer import Sampling, sample
 
 MB = 1 << 20
-COMPANY_NOTE = "Other runs were using the GPU, which may have slowed compiling. They paused while it was timed."
 DROPOUT_NOTE = "Verified with dropout off, and timed with it on."
 
 
@@ -93,11 +92,10 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
     # A full collection would visit every object that the framework made on import.
     gc.freeze()
     watch = ContentionWatch() if case.device == "cpu" else None
-    notes += [COMPANY_NOTE] if had_company() else []
     with alone():
         samples = sample(timed, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps))
         state = nvml.gpu_state() if case.device == "gpu" else None
-    notes += watch.notes() if watch else []
+    notes += watch.notes() if watch else gpu_notes()
     reloaded = checked is not timed or problem.mode == "train_step"
     if reloaded and not all(np.isfinite(values).all() for values in timed.results().values()):
         return Outcome("wrong", "The timed steps ended in NaN or infinity.")

@@ -71,6 +71,11 @@ def process_bytes(used_at_start: int | None) -> int | None:
     return used - used_at_start if used is not None and used_at_start is not None and used > used_at_start else None
 
 
+def process_count() -> int:
+    """How many processes have the GPU open for compute, or 0 if that is hidden."""
+    return len(_read(lambda nvml, gpu: nvml.nvmlDeviceGetComputeRunningProcesses(gpu)) or ())
+
+
 def gpu_state() -> GpuState:
     reasons = _read(lambda nvml, gpu: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu)) or 0
     return GpuState(

@@ -94,11 +94,11 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def find_contests(rows: Iterable[Row]) -> list[Contest]:
-    """In reading order. Rows that never reached a device are in none."""
+    """In reading order, the GPU's first. Rows that never reached a device are in none."""
     tried = (row for row in rows if row.record.status not in ("invalid", "unavailable") and row.case.invalid is None)
     groups = grouped(tried, lambda row: (_setting(row), frozenset(_point(row.case).items())))
     contests = [Contest(setting, _point(rivals[0].case), rivals) for (setting, _), rivals in groups.items()]
-    return sorted(contests, key=lambda contest: (contest.setting, _rank(contest.point)))
+    return sorted(contests, key=lambda one: (one.setting.device != "gpu", one.setting, _rank(one.point)))
 
 
 def in_reading_order(rows: Sequence[Row], contests: Iterable[Contest]) -> list[Row]:

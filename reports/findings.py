@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from layerbench.harness import contention
 from layerbench.reports import words
 from layerbench.reports.baselines import Speedups, geometric_mean
 from layerbench.reports.contests import Contest, grouped, overlap
@@ -46,6 +47,9 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
     if throttled:
         why = words.listing(reason for reasons in throttled for reason in reasons)
         yield f"The driver held the GPU's clocks down in {words.count(len(throttled), 'case')} ({why})."
+    for note in (contention.NOTE, contention.GPU_NOTE):
+        if disturbed := sum(note in row.record.notes for row in measured):
+            yield f"In {words.count(disturbed, 'case')}: {note}"
     sources = grouped(rows, lambda row: row.source)
     if len(sources) > 1:
         yield "Runs that repeat a case, or differ in machine or libraries, are shown apart and never averaged."

@@ -6,7 +6,7 @@ axes:
   mode: [forward, forward_backward]
 impls:
   - auto
-  - {impl: cudnn, algo: best, graph: true}
+  - {impl: cudnn, algo: [best, standard], graph: true}
   - torch
   - {impl: torch, graph: true, only: gpu}
 rows:

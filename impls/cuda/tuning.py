@@ -14,6 +14,7 @@ from layerbench.impls.cuda.launch import SOURCE, Buffers, PersistentKernel, defi
 from layerbench.impls.cuda.planner import shortlist
 from layerbench.impls.cuda.tiling import Geometry, Limits, Recurrence, Tiling
 from layerbench.impls.engine import driver
+from layerbench.impls.engine.backend import Call
 from layerbench.impls.engine.gpu import GpuBackend, gpu_identity
 from layerbench.impls.engine.nvrtc import read_source
 from layerbench.impls.layers import GATES
@@ -62,7 +63,7 @@ def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> dic
     sizes |= dict.fromkeys(("kept", "y", "dy"), steps * state)
     arrays = {name: backend.zeros((size,)) for name, size in sizes.items()}
     buffers = Buffers(input_bias=None, recurrent_bias=None, lengths=lengths, **arrays)
-    trials = {}
+    trials: dict[Tiling, list[Call]] = {}
     for tiling in tilings:
         held = [replace(tiling, hold=hold) for hold in HOLDS if tiling.route == "global" and tiling.chunks <= 2]
         kernels = [PersistentKernel(backend, Geometry(work, one, limits)) for one in (tiling, *held)]

@@ -2,19 +2,18 @@
 #include "types.cuh"
 
 // out = f(a, b, c) on matrices. Each input comes with its strides down and across, which are 0 where it is broadcast.
-#define POINTWISE(name, inputs, formula)                                                                          \
-  extern "C" __global__ void pointwise_##name(int64 rows, int64 columns, value* out, int64 out_down,              \
-                                              const value* pa, int64 a_down, int64 a_across,                      \
-                                              const value* pb, int64 b_down, int64 b_across,                      \
-                                              const value* pc, int64 c_down, int64 c_across) {                    \
-    const int64 column = (int64)blockIdx.x * blockDim.x + threadIdx.x;                                            \
-    if (column >= columns) return;                                                                                \
-    for (int64 row = (int64)blockIdx.y * blockDim.y + threadIdx.y; row < rows; row += gridDim.y * blockDim.y) {   \
-      [[maybe_unused]] const wide a = widen(pa[row * a_down + column * a_across]);                                \
-      [[maybe_unused]] const wide b = inputs > 1 ? widen(pb[row * b_down + column * b_across]) : 0;               \
-      [[maybe_unused]] const wide c = inputs > 2 ? widen(pc[row * c_down + column * c_across]) : 0;               \
-      out[row * out_down + column] = narrow(formula);                                                             \
-    }                                                                                                             \
+#define POINTWISE(name, inputs, formula)                                                                              \
+  extern "C" __global__ void pointwise_##name(int64 rows, int64 columns, value* out, int64 out_down, const value* pa, \
+                                              int64 a_down, int64 a_across, const value* pb, int64 b_down,            \
+                                              int64 b_across, const value* pc, int64 c_down, int64 c_across) {        \
+    const int64 column = (int64)blockIdx.x * blockDim.x + threadIdx.x;                                                \
+    if (column >= columns) return;                                                                                    \
+    for (int64 row = (int64)blockIdx.y * blockDim.y + threadIdx.y; row < rows; row += gridDim.y * blockDim.y) {       \
+      [[maybe_unused]] const wide a = widen(pa[row * a_down + column * a_across]);                                    \
+      [[maybe_unused]] const wide b = inputs > 1 ? widen(pb[row * b_down + column * b_across]) : 0;                   \
+      [[maybe_unused]] const wide c = inputs > 2 ? widen(pc[row * c_down + column * c_across]) : 0;                   \
+      out[row * out_down + column] = narrow(formula);                                                                 \
+    }                                                                                                                 \
   }
 
 POINTWISE(copy, 1, a)
@@ -29,7 +28,9 @@ POINTWISE(sigmoid_grad, 2, a * b * (1 - b))
 POINTWISE(tanh_grad, 2, a * (1 - b * b))
 POINTWISE(relu_grad, 2, b > 0 ? a : 0)
 
-extern "C" __global__ void ones(int64 count, value* out) { EACH(i, count) out[i] = narrow(1); }
+extern "C" __global__ void ones(int64 count, value* out) {
+  EACH(i, count) out[i] = narrow(1);
+}
 
 extern "C" __global__ void add_to_sum(int64 count, wide* sum, const value* term) {
   EACH(i, count) sum[i] += widen(term[i]);
@@ -46,7 +47,8 @@ extern "C" __global__ void resize(int64 lanes, value* out, const value* source, 
     const unsigned row = lane / 32, b = row / c % out_b;
     const value* from = source + (((int64)(row / c / out_b) * source_b + b) * c + row % c) * source_d;
 #pragma unroll 4
-    for (int d = lane % 32; d < out_d; d += 32) out[(int64)row * out_d + d] = b < source_b && d < source_d ? from[d] : narrow(0);
+    for (int d = lane % 32; d < out_d; d += 32)
+      out[(int64)row * out_d + d] = b < source_b && d < source_d ? from[d] : narrow(0);
   }
 }
 
@@ -102,7 +104,8 @@ extern "C" __global__ void scaled_sum(int64 count, wide* out, const wide* partia
   if (threadIdx.x == 0) *out = sum * scale;
 }
 
-extern "C" __global__ void descend(int64 count, value* weights, const value* gradients, const wide* rate, double unscale) {
+extern "C" __global__ void descend(int64 count, value* weights, const value* gradients, const wide* rate,
+                                   double unscale) {
   const wide step = *rate * (wide)unscale;
   EACH(i, count) weights[i] = narrow(widen(weights[i]) - step * widen(gradients[i]));
 }

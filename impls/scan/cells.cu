@@ -12,7 +12,8 @@ extern "C" __global__ void cell_forward(int64 count, int hidden, bool training, 
     wide a[GATES], b[GATES];
     for (int gate = 0; gate < GATES; ++gate) {
       a[gate] = widen(gates[first + gate * hidden]) + (input_bias ? widen(input_bias[gate * hidden + unit]) : 0);
-      b[gate] = widen(recurrent[first + gate * hidden]) + (recurrent_bias ? widen(recurrent_bias[gate * hidden + unit]) : 0);
+      b[gate] =
+          widen(recurrent[first + gate * hidden]) + (recurrent_bias ? widen(recurrent_bias[gate * hidden + unit]) : 0);
     }
     const State old = {widen(old_h[cell]), CELL == LSTM ? widen(old_c[cell]) : 0};
     State state = step_forward<Exact>(a, b, old);

@@ -4,6 +4,7 @@
 #define GLOBAL 2
 
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
 
@@ -20,10 +21,12 @@ constexpr int OWN = TAKES * UNITS, M = SPLIT * OWN, K = BLOCKS * GIVES * UNITS /
 
 // The vector is kept as [strip][row][64 bytes], which a warp reads with no bank conflict.
 constexpr int PER_16_BYTES = 16 / sizeof(value), STRIP = 4 * PER_16_BYTES;
-constexpr int TILES = divide_up(M, 16 * WARPS_M), STRIPS = divide_up(K, STRIP * WARPS_K);  // of one warp
+constexpr int TILES = divide_up(M, 16 * WARPS_M), STRIPS = divide_up(K, STRIP* WARPS_K);  // of one warp
 constexpr int COLUMNS = divide_up(ROWS, 8), STRIP_BYTES = ROWS * 64, VECTOR_BYTES = WARPS_K * STRIPS * STRIP_BYTES;
 
-DEVICE unsigned vector_offset(unsigned row, unsigned k) { return k / STRIP * STRIP_BYTES + row * 64 + k % STRIP * sizeof(value); }
+DEVICE unsigned vector_offset(unsigned row, unsigned k) {
+  return k / STRIP * STRIP_BYTES + row * 64 + k % STRIP * sizeof(value);
+}
 
 // A lane ends a product with runs of sums that are neighbours along M.
 constexpr int RUN = TILES % 2 == 0 && OWN % 4 == 0 ? 4 : 2, RUNS = 2 * TILES / RUN;
@@ -52,7 +55,9 @@ struct Turn {
 
 // Offsets in shared memory. On the global route only fp32 puts the vector there, each warp the part that it is using.
 constexpr int VECTORS_AT = 0;
-constexpr int SUMS_AT = ROUTE != GLOBAL ? SLOTS * VECTOR_BYTES : DTYPE == FP32 ? WARPS_M * WARPS_K * POLLED * STRIP_BYTES : 0;
+constexpr int SUMS_AT = ROUTE != GLOBAL ? SLOTS * VECTOR_BYTES
+                        : DTYPE == FP32 ? WARPS_M * WARPS_K * POLLED * STRIP_BYTES
+                                        : 0;
 constexpr int INPUTS_AT = SUMS_AT + SLOTS * SUMS_BYTES;
 constexpr int OUTBOX_AT = INPUTS_AT + AHEAD * INPUTS * CELL_WORDS_BYTES;
 constexpr int BARRIERS_AT = OUTBOX_AT + GIVES * CELL_WORDS_BYTES;

@@ -15,7 +15,7 @@ struct Arguments {
   value *h, *c;
   const value *dy, *dh, *dc;
   value *dh0, *dc0;
-  value* dfirst;     // (directions, batch, gates * hidden): the recurrent term's gradient where the state was h0, or null
+  value* dfirst;  // (directions, batch, gates * hidden): the recurrent term's gradient where the state was h0, or null
   float* bias_sums;  // (parts, directions, BIAS_SUMS, hidden)
   char* rings;
 };
@@ -57,18 +57,25 @@ class Cell {
   DEVICE unsigned state_place(unsigned chunk) const { return direction * unsigned(in.batch) + row(chunk); }
 
   template <int PARTS = 1, class T>
-  DEVICE T* at(T* sequence, unsigned place) const { return sequence + ((unsigned long long)place * (PARTS * HIDDEN) + unit); }
+  DEVICE T* at(T* sequence, unsigned place) const {
+    return sequence + ((unsigned long long)place * (PARTS * HIDDEN) + unit);
+  }
 
   template <int PARTS = 1, class T>
-  DEVICE T* own(T* sequence) const { return pinned(at<PARTS>(sequence, first_row * DIRECTIONS + direction)); }
+  DEVICE T* own(T* sequence) const {
+    return pinned(at<PARTS>(sequence, first_row * DIRECTIONS + direction));
+  }
 
   template <int PARTS = 1, class T>
-  static DEVICE T* along(T* own, unsigned place) { return own + (unsigned long long)place * (DIRECTIONS * PARTS * HIDDEN); }
+  static DEVICE T* along(T* own, unsigned place) {
+    return own + (unsigned long long)place * (DIRECTIONS * PARTS * HIDDEN);
+  }
 
   DEVICE State read_state(const value* h, const value* c, unsigned chunk) const {
     if (!exists(chunk)) return {};
     // The addition turns a NaN of the caller's into the GPU's own, which cannot be taken for EMPTY.
-    return {h ? widen(*at(h, state_place(chunk))) + 0.0f : 0, CELL == LSTM && c ? widen(*at(c, state_place(chunk))) : 0};
+    return {h ? widen(*at(h, state_place(chunk))) + 0.0f : 0,
+            CELL == LSTM && c ? widen(*at(c, state_place(chunk))) : 0};
   }
 
   DEVICE void write_state(value* h, value* c, unsigned chunk, State state) const {
@@ -97,10 +104,12 @@ class PassCell : public Cell {
 
   DEVICE PassCell(const Arguments& in, unsigned cell) : Cell(in, cell) {
     if (unit >= HIDDEN) return;
-    UNROLL for (int gate = 0; gate < GATES; ++gate) {
+    UNROLL
+    for (int gate = 0; gate < GATES; ++gate) {
       if (in.input_bias) bias[gate] = widen(*at(in.input_bias, direction * GATES + gate));
       if (in.recurrent_bias)
-        (CELL == GRU && gate == 2 ? candidate_bias : bias[gate]) += widen(*at(in.recurrent_bias, direction * GATES + gate));
+        (CELL == GRU && gate == 2 ? candidate_bias : bias[gate]) +=
+            widen(*at(in.recurrent_bias, direction * GATES + gate));
     }
   }
 
@@ -109,11 +118,13 @@ class PassCell : public Cell {
   template <class Action>
   DEVICE void each_input(Turn turn, Action action) const {
     const value* from = along<GATES>(gates, place(time(turn.step), turn.chunk));
-    UNROLL for (int gate = 0; gate < GATES; ++gate) action(gate, from, gate * HIDDEN, exists(turn.chunk) && turn.step < steps);
+    UNROLL
+    for (int gate = 0; gate < GATES; ++gate) action(gate, from, gate * HIDDEN, exists(turn.chunk) && turn.step < steps);
   }
 
   DEVICE void prepare(Turn turn, const float (&inputs)[INPUTS], State) {
-    UNROLL for (int gate = 0; gate < GATES; ++gate) settle(a[gate] = inputs[gate] + bias[gate]);
+    UNROLL
+    for (int gate = 0; gate < GATES; ++gate) settle(a[gate] = inputs[gate] + bias[gate]);
     live = !VARIABLE || time(turn.step) < length(turn.chunk);
   }
 
@@ -130,7 +141,8 @@ class PassCell : public Cell {
     const unsigned here = place(time(turn.step), turn.chunk);
     __stwb(along(y, here), narrow(live ? state.h : 0));
     if (TRAINING && GATES > 1) {
-      UNROLL for (int gate = 0; gate < GATES; ++gate) __stwb(along<GATES>(gates, here) + gate * HIDDEN, narrow(a[gate]));
+      UNROLL
+      for (int gate = 0; gate < GATES; ++gate) __stwb(along<GATES>(gates, here) + gate * HIDDEN, narrow(a[gate]));
       __stwb(along(kept, here), narrow(to_keep));
     }
   }
@@ -165,7 +177,8 @@ class PassCell : public Cell {
     const unsigned here = place(t, turn.chunk);
     const bool wanted = is_live(turn);
     const value* from = GATES > 1 ? along<GATES>(gates, here) : along(y, here);
-    UNROLL for (int gate = 0; gate < GATES; ++gate) action(gate, from, gate * HIDDEN, wanted);
+    UNROLL
+    for (int gate = 0; gate < GATES; ++gate) action(gate, from, gate * HIDDEN, wanted);
     action(DY, along(dy, here), 0, wanted);
     if constexpr (GATES > 1) action(KEPT, along(kept, here), 0, wanted);
     if constexpr (CELL == GRU) {
@@ -177,38 +190,47 @@ class PassCell : public Cell {
 
   DEVICE void prepare(Turn turn, const float (&inputs)[INPUTS], State carried) {
     float gate[GATES];
-    UNROLL for (int i = 0; i < GATES; ++i) gate[i] = inputs[i];
+    UNROLL
+    for (int i = 0; i < GATES; ++i) gate[i] = inputs[i];
     const bool from_zero = !STATES && is_first(time(turn.step + 1), turn.chunk);
     const State old = {CELL == GRU && !from_zero ? inputs[OLD_H % INPUTS] : 0, inputs[KEPT % INPUTS]};
     find_slopes<Math>(gate, CELL == LSTM ? gate[1 % GATES] * old.c + gate[0] * gate[2 % GATES] : old.c, old, slopes);
-    UNROLL for (int i = 0; i < SLOPES; ++i) settle(slopes[i]);
+    UNROLL
+    for (int i = 0; i < SLOPES; ++i) settle(slopes[i]);
     live = is_live(turn);
     settle(incoming = carried.h + (live ? inputs[DY] : 0));
   }
 
   DEVICE State advance(float (&sum)[TAKES], State carried, float (&given)[GIVES]) {
     const State arrived = {incoming + sum[0], carried.c}, direct = step_backward(slopes, arrived, da, db);
-    UNROLL for (int i = 0; i < GATES; ++i) da[i] = live ? da[i] : 0, given[i] = db[i] = live ? db[i] : 0;
+    UNROLL
+    for (int i = 0; i < GATES; ++i) da[i] = live ? da[i] : 0, given[i] = db[i] = live ? db[i] : 0;
     return live ? direct : arrived;
   }
 
   DEVICE void store(Turn turn, State) {
-    UNROLL for (int i = 0; i < GATES; ++i) bias_sums[i] += da[i];
+    UNROLL
+    for (int i = 0; i < GATES; ++i) bias_sums[i] += da[i];
     if (CELL == GRU) bias_sums[BIAS_SUMS - 1] += db[GATES - 1];
     if (!exists(turn.chunk) || turn.step + 1 == steps) return;
     const int t = time(turn.step + 1);
     const unsigned here = place(t, turn.chunk);
-    UNROLL for (int i = 0; i < GATES; ++i) __stwb(along<GATES>(gates, here) + i * HIDDEN, narrow(da[i]));
+    UNROLL
+    for (int i = 0; i < GATES; ++i) __stwb(along<GATES>(gates, here) + i * HIDDEN, narrow(da[i]));
     if (CELL == GRU) __stwb(along(kept, here), narrow(db[GATES - 1]));
-    if (STATES && is_first(t, turn.chunk))
-      UNROLL for (int i = 0; i < GATES; ++i) at<GATES>(in.dfirst, state_place(turn.chunk))[i * HIDDEN] = narrow(db[i]);
+    if (STATES && is_first(t, turn.chunk)) {
+      UNROLL
+      for (int i = 0; i < GATES; ++i) at<GATES>(in.dfirst, state_place(turn.chunk))[i * HIDDEN] = narrow(db[i]);
+    }
   }
 
   DEVICE void finish(unsigned chunk, State gradient) const {
     write_state(in.dh0, in.dc0, chunk, gradient);
     if (chunk > 0 || unit >= HIDDEN) return;
     const unsigned part = first_row / (CHUNKS * ROWS) * ROWS + first_row % ROWS;
-    UNROLL for (int i = 0; i < BIAS_SUMS; ++i) at<BIAS_SUMS>(in.bias_sums, part * DIRECTIONS + direction)[i * HIDDEN] = bias_sums[i];
+    UNROLL
+    for (int i = 0; i < BIAS_SUMS; ++i)
+      at<BIAS_SUMS>(in.bias_sums, part * DIRECTIONS + direction)[i * HIDDEN] = bias_sums[i];
   }
 };
 

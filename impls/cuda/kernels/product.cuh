@@ -19,7 +19,9 @@ class Slice {
     if constexpr (HIDDEN % COUNT == 0) {
       if (!PADDED || (inside && column < HIDDEN)) values = *(const Values<COUNT>*)from;
     } else {
-      UNROLL for (int i = 0; i < COUNT; ++i) if (inside && column + i < HIDDEN) values.at[i] = from[i];
+      UNROLL
+      for (int i = 0; i < COUNT; ++i)
+        if (inside && column + i < HIDDEN) values.at[i] = from[i];
     }
     return values;
   }
@@ -32,84 +34,123 @@ class Slice {
 
   template <class Sum>
   DEVICE void deliver(Turn turn, int row, int spread, Sum sum) const {
-    UNROLL for (int run = 0; run < RUNS; ++run) {
+    UNROLL
+    for (int run = 0; run < RUNS; ++run) {
       Words<RUN> sums;
-      UNROLL for (int i = 0; i < RUN; ++i) sums.word[i] = __float_as_uint(sum(run * RUN + i));
+      UNROLL
+      for (int i = 0; i < RUN; ++i) sums.word[i] = __float_as_uint(sum(run * RUN + i));
       writer.deliver(turn, run, row, spread, sums);
     }
   }
 
   DEVICE void multiply_by_fma(Turn turn, VectorReader& vector) const {
     float sums[ROWS][2 * TILES] = {};
-    UNROLL for (int strip = 0; strip < STRIPS; ++strip) {
+    UNROLL
+    for (int strip = 0; strip < STRIPS; ++strip) {
       if (strip % vector.BATCH == 0) vector.take(turn, strip);
-      UNROLL for (int row = 0; row < ROWS; ++row) {
+      UNROLL
+      for (int row = 0; row < ROWS; ++row) {
         const Words<4> v = vector.quarter(turn, strip, row);
-        UNROLL for (int place = 0; place < 4; ++place)
-          UNROLL for (int i = 0; i < 2 * TILES; ++i)
-            sums[row][i] = fmaf(__uint_as_float(held[i][strip].word[place]), __uint_as_float(v.word[place]), sums[row][i]);
+        UNROLL
+        for (int place = 0; place < 4; ++place) {
+          UNROLL
+          for (int i = 0; i < 2 * TILES; ++i)
+            sums[row][i] =
+                fmaf(__uint_as_float(held[i][strip].word[place]), __uint_as_float(v.word[place]), sums[row][i]);
+        }
       }
     }
     // The four quarters' sums are added. Where rows pair up, each lane keeps one of a pair and passes the other on.
-    UNROLL for (int reach = 1; reach <= 2; ++reach)
-      UNROLL for (int row = 0; row < ROWS; row += 2 * reach)
-        UNROLL for (int i = 0; i < 2 * TILES; ++i) {
+    UNROLL
+    for (int reach = 1; reach <= 2; ++reach) {
+      UNROLL
+      for (int row = 0; row < ROWS; row += 2 * reach) {
+        UNROLL
+        for (int i = 0; i < 2 * TILES; ++i) {
           const float low = sums[row][i], high = sums[row + reach < ROWS ? row + reach : row][i];
           const bool upper = quarter & reach;
           sums[row][i] = (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, reach * QUARTER_STRIDE);
         }
-    UNROLL for (int row = 0; row < ROWS; row += 4) deliver(turn, row, 3, [&](int i) { return sums[row][i]; });
+      }
+    }
+    UNROLL
+    for (int row = 0; row < ROWS; row += 4) deliver(turn, row, 3, [&](int i) { return sums[row][i]; });
   }
 
   DEVICE void multiply_by_mma(Turn turn, VectorReader& vector) const {
     // An mma waits for the one before it on the same sums, so a warp with few tiles keeps several chains of them.
     constexpr int CHAINS = TILES * COLUMNS >= 3 ? 1 : TILES * COLUMNS > 1 || STRIPS < 4 ? 2 : 4;
     float sums[CHAINS][COLUMNS][TILES][4] = {};
-    UNROLL for (int strip = 0; strip < STRIPS; ++strip) {
+    UNROLL
+    for (int strip = 0; strip < STRIPS; ++strip) {
       if (strip % vector.BATCH == 0) vector.take(turn, strip);
-      UNROLL for (int column = 0; column < COLUMNS; ++column) {
+      UNROLL
+      for (int column = 0; column < COLUMNS; ++column) {
         const Words<4> v = vector.fragment(turn, strip, column);
-        UNROLL for (int half = 0; half < 4; half += 2)
-          UNROLL for (int tile = 0; tile < TILES; ++tile) {
+        UNROLL
+        for (int half = 0; half < 4; half += 2) {
+          UNROLL
+          for (int tile = 0; tile < TILES; ++tile) {
             const Words<4>&top = held[2 * tile][strip], &bottom = held[2 * tile + 1][strip];
             mma(sums[(2 * strip + half / 2) % CHAINS][column][tile], top.word[half], bottom.word[half],
                 top.word[half + 1], bottom.word[half + 1], v.word[half], v.word[half + 1]);
           }
+        }
       }
     }
-    UNROLL for (int column = 0; column < COLUMNS; ++column)
-      UNROLL for (int odd = 0; odd < 2 && 8 * column + odd < ROWS; ++odd)
+    UNROLL
+    for (int column = 0; column < COLUMNS; ++column) {
+      UNROLL
+      for (int odd = 0; odd < 2 && 8 * column + odd < ROWS; ++odd)
         deliver(turn, 8 * column + odd, 6, [&](int i) {
           auto chain = [&](int c) { return sums[c % CHAINS][column][i / 2][i % 2 * 2 + odd]; };
-          return CHAINS == 1 ? chain(0) : CHAINS == 2 ? chain(0) + chain(1) : (chain(0) + chain(1)) + (chain(2) + chain(3));
+          return CHAINS == 1   ? chain(0)
+                 : CHAINS == 2 ? chain(0) + chain(1)
+                               : (chain(0) + chain(1)) + (chain(2) + chain(3));
         });
+    }
   }
 
  public:
   // `matrix` is (gates * hidden, hidden). Forward multiplies by it, and backward by its transpose.
-  DEVICE Slice(Lane lane, const value* matrix) : quarter(lane.quarter), writer(lane, DTYPE == FP32 ? quarter : 2 * quarter) {
+  DEVICE Slice(Lane lane, const value* matrix)
+      : quarter(lane.quarter), writer(lane, DTYPE == FP32 ? quarter : 2 * quarter) {
     const unsigned first_m = blockIdx.x / SPLIT * M, first_k = blockIdx.x % SPLIT * K;
-    UNROLL for (int strip = 0; strip < STRIPS; ++strip) {
+    UNROLL
+    for (int strip = 0; strip < STRIPS; ++strip) {
       const unsigned k = lane.k_of(strip);
 #if BACKWARD
-      UNROLL for (int i = 0; i < 2 * TILES; i += RUN)
-        UNROLL for (int place = 0; place < PER_16_BYTES; ++place) {
-          const auto run = read<RUN>(matrix, first_k + k + place, first_m + lane.m_of(i), lane.m_of(i) < M && k + place < K);
-          UNROLL for (int j = 0; j < RUN; ++j) hold(i + j, strip, place, run.at[j]);
+      UNROLL
+      for (int i = 0; i < 2 * TILES; i += RUN) {
+        UNROLL
+        for (int place = 0; place < PER_16_BYTES; ++place) {
+          const auto run =
+              read<RUN>(matrix, first_k + k + place, first_m + lane.m_of(i), lane.m_of(i) < M && k + place < K);
+          UNROLL
+          for (int j = 0; j < RUN; ++j) hold(i + j, strip, place, run.at[j]);
         }
+      }
 #else
-      UNROLL for (int i = 0; i < 2 * TILES; ++i) {
+      UNROLL
+      for (int i = 0; i < 2 * TILES; ++i) {
         const auto run = read<PER_16_BYTES>(matrix, first_m + lane.m_of(i), first_k + k, lane.m_of(i) < M && k < K);
-        UNROLL for (int place = 0; place < PER_16_BYTES; ++place) hold(i, strip, place, run.at[place]);
+        UNROLL
+        for (int place = 0; place < PER_16_BYTES; ++place) hold(i, strip, place, run.at[place]);
       }
 #endif
     }
     // Wide loads and mma want different registers side by side. Left alone, the compiler keeps each word where it was
     // loaded, and moves it before every mma.
-    if constexpr (DTYPE != FP32 && !BACKWARD)
-      UNROLL for (int i = 0; i < 2 * TILES; ++i)
-        UNROLL for (int strip = 0; strip < STRIPS; ++strip)
-          UNROLL for (int word = 0; word < 4; ++word) held[i][strip].word[word] = pinned(held[i][strip].word[word]);
+    if constexpr (DTYPE != FP32 && !BACKWARD) {
+      UNROLL
+      for (int i = 0; i < 2 * TILES; ++i) {
+        UNROLL
+        for (int strip = 0; strip < STRIPS; ++strip) {
+          UNROLL
+          for (int word = 0; word < 4; ++word) held[i][strip].word[word] = pinned(held[i][strip].word[word]);
+        }
+      }
+    }
   }
 
   DEVICE void multiply(Turn turn, VectorReader& vector) const {

@@ -40,8 +40,7 @@ DEVICE float round_to_tf32(float x) {
 }
 
 // c (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8), across the warp.
-DEVICE void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0,
-                                    unsigned b1) {
+DEVICE void mma(float (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
 #if DTYPE == FP16
 #define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 #elif DTYPE == BF16
@@ -75,14 +74,17 @@ DEVICE Words<WORDS> load_shared(unsigned from) {
 DEVICE Words<4> load_shared_if(bool wanted, unsigned from) {
   Words<4> v = {};
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.shared.v4.b32 {%0,%1,%2,%3}, [%5]; }"
-               : FOUR("+r", v) : "r"((int)wanted), "r"(from));
+               : FOUR("+r", v)
+               : "r"((int)wanted), "r"(from));
   return v;
 }
 
 template <int WORDS>
 DEVICE void store_shared(bool wanted, unsigned to, Words<WORDS> v) {
-  if constexpr (WORDS == 4) asm volatile(WHEN "st.shared.v4.b32 [%1], {%2,%3,%4,%5}; }" ::"r"((int)wanted), "r"(to), FOUR("r", v));
-  else if constexpr (WORDS == 2) asm volatile(WHEN "st.shared.v2.b32 [%1], {%2,%3}; }" ::"r"((int)wanted), "r"(to), TWO("r", v));
+  if constexpr (WORDS == 4)
+    asm volatile(WHEN "st.shared.v4.b32 [%1], {%2,%3,%4,%5}; }" ::"r"((int)wanted), "r"(to), FOUR("r", v));
+  else if constexpr (WORDS == 2)
+    asm volatile(WHEN "st.shared.v2.b32 [%1], {%2,%3}; }" ::"r"((int)wanted), "r"(to), TWO("r", v));
   else asm volatile(WHEN "st.shared.b32 [%1], %2; }" ::"r"((int)wanted), "r"(to), "r"(v.word[0]));
 }
 
@@ -104,19 +106,24 @@ DEVICE void start_copy(bool wanted, unsigned to, const void* from) {
 DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;"); }
 
 template <int PENDING>
-DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING)); }
+DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING));
+}
 
 // Relaxed accesses meet in L2, where every block sees them.
 DEVICE void load_relaxed(bool wanted, Words<4>& v, const void* from) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.relaxed.gpu.global.v4.b32 {%0,%1,%2,%3}, [%5]; }"
-               : FOUR("+r", v) : "r"((int)wanted), "l"(from));
+               : FOUR("+r", v)
+               : "r"((int)wanted), "l"(from));
 }
 
 template <int WORDS>
 DEVICE void store_relaxed(bool wanted, void* to, Words<WORDS> v) {
 #define STORE WHEN "st.relaxed.gpu.global"
-  if constexpr (WORDS == 4) asm volatile(STORE ".v4.b32 [%1], {%2,%3,%4,%5}; }" ::"r"((int)wanted), "l"(to), FOUR("r", v));
-  else if constexpr (WORDS == 2) asm volatile(STORE ".v2.b32 [%1], {%2,%3}; }" ::"r"((int)wanted), "l"(to), TWO("r", v));
+  if constexpr (WORDS == 4)
+    asm volatile(STORE ".v4.b32 [%1], {%2,%3,%4,%5}; }" ::"r"((int)wanted), "l"(to), FOUR("r", v));
+  else if constexpr (WORDS == 2)
+    asm volatile(STORE ".v2.b32 [%1], {%2,%3}; }" ::"r"((int)wanted), "l"(to), TWO("r", v));
   else asm volatile(STORE ".b32 [%1], %2; }" ::"r"((int)wanted), "l"(to), "r"(v.word[0]));
 }
 
@@ -125,16 +132,24 @@ DEVICE unsigned cycle_count() { return clock(); }
 DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // One of the block's 16 barriers. Those who signal go on, and those who await stop until `threads` have done either.
-DEVICE void signal_block(unsigned id, unsigned threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
-DEVICE void await_block(unsigned id, unsigned threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+DEVICE void signal_block(unsigned id, unsigned threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+DEVICE void await_block(unsigned id, unsigned threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
 
 // The rest needs sm_90.
 
 template <int REGISTERS>
-DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS)); }
+DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
 
 template <int REGISTERS>
-DEVICE void give_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS)); }
+DEVICE void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
 
 DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
@@ -145,22 +160,29 @@ DEVICE unsigned in_block(unsigned address, unsigned rank) {
 }
 
 // An mbarrier whose phase ends when `expect_bytes` has been called once and that many bytes have been sent to it.
-DEVICE void init_barrier(unsigned barrier) { asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory"); }
+DEVICE void init_barrier(unsigned barrier) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+}
 
 DEVICE void expect_bytes(bool wanted, unsigned barrier, unsigned bytes) {
-  asm volatile(WHEN "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%1], %2; }" ::"r"((int)wanted), "r"(barrier), "r"(bytes));
+  asm volatile(WHEN "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%1], %2; }" ::"r"((int)wanted), "r"(barrier),
+               "r"(bytes));
 }
 
 DEVICE void await_barrier(unsigned barrier, unsigned parity) {
-  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
-               ::"r"(barrier), "r"(parity) : "memory");
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
+          barrier),
+      "r"(parity)
+      : "memory");
 }
 
 // Store to another block's shared memory, and count the bytes on its barrier.
 template <int WORDS>
 DEVICE void send(unsigned to, Words<WORDS> v, unsigned barrier) {
 #define SEND "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
-  if constexpr (WORDS == 4) asm volatile(SEND ".v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(to), "r"(barrier), FOUR("r", v));
+  if constexpr (WORDS == 4)
+    asm volatile(SEND ".v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(to), "r"(barrier), FOUR("r", v));
   else if constexpr (WORDS == 2) asm volatile(SEND ".v2.b32 [%0], {%2,%3}, [%1];" ::"r"(to), "r"(barrier), TWO("r", v));
   else asm volatile(SEND ".b32 [%0], %2, [%1];" ::"r"(to), "r"(barrier), "r"(v.word[0]));
 }

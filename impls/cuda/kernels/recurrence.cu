@@ -30,13 +30,18 @@ struct Station {
 
   DEVICE Station(const Arguments& in, unsigned index)
       : cell(in, index), sums(index), vector(index), inbox(pinned(shared_start() + INPUTS_AT + 4 * index)) {
-    UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) states[chunk] = cell.initial(chunk);
+    UNROLL
+    for (int chunk = 0; chunk < CHUNKS; ++chunk) states[chunk] = cell.initial(chunk);
   }
 
-  DEVICE unsigned input_address(unsigned count, int input) const { return inbox + (count % AHEAD * INPUTS + input) * CELL_WORDS_BYTES; }
+  DEVICE unsigned input_address(unsigned count, int input) const {
+    return inbox + (count % AHEAD * INPUTS + input) * CELL_WORDS_BYTES;
+  }
 
   // No less than an aligned word can be copied, so a 16-bit value comes with its neighbour.
-  static DEVICE const value* word_of(const value* at) { return sizeof(value) == 4 ? at : (const value*)((unsigned long long)at & ~3ull); }
+  static DEVICE const value* word_of(const value* at) {
+    return sizeof(value) == 4 ? at : (const value*)((unsigned long long)at & ~3ull);
+  }
   DEVICE unsigned misalignment(const value* at) const {
     return sizeof(value) == 4 ? 0 : HIDDEN % 2 == 0 ? cell.own_unit() % 2 * 2 : (unsigned long long)at % 4;
   }
@@ -57,7 +62,8 @@ struct Station {
 
   DEVICE void rotate() {
     const State first = states[0];
-    UNROLL for (int chunk = 1; chunk < CHUNKS; ++chunk) states[chunk - 1] = states[chunk];
+    UNROLL
+    for (int chunk = 1; chunk < CHUNKS; ++chunk) states[chunk - 1] = states[chunk];
     states[CHUNKS - 1] = first;
   }
 };
@@ -115,8 +121,10 @@ DEVICE void run_cells(const Arguments& in) {
     turn = turn.next(), ++count;
   };
 
-  _Pragma("unroll 1") for (unsigned place = 0; place < AHEAD - 1; ++place) fetch(place);
-  _Pragma("unroll 1") for (unsigned chunk = 0; chunk < CHUNKS; ++chunk) {
+  NO_UNROLL
+  for (unsigned place = 0; place < AHEAD - 1; ++place) fetch(place);
+  NO_UNROLL
+  for (unsigned chunk = 0; chunk < CHUNKS; ++chunk) {
     if constexpr (BACKWARD) {
       take_turn(false);
     } else {
@@ -125,25 +133,32 @@ DEVICE void run_cells(const Arguments& in) {
       __syncwarp();
     }
   }
-  _Pragma("unroll 1") while (turn.step < steps) take_turn(true);
-  stations.each([&](Station& one) { UNROLL for (int chunk = 0; chunk < CHUNKS; ++chunk) one.cell.finish(chunk, one.states[chunk]); });
+  NO_UNROLL
+  while (turn.step < steps) take_turn(true);
+  stations.each([&](Station& one) {
+    UNROLL
+    for (int chunk = 0; chunk < CHUNKS; ++chunk) one.cell.finish(chunk, one.states[chunk]);
+  });
 }
 
 DEVICE void run_products(const Arguments& in) {
   const Lane lane;
   const Slice slice(lane, in.matrix + (unsigned(in.first_group) + blockIdx.y) % DIRECTIONS * (GATES * HIDDEN * HIDDEN));
   VectorReader vector(lane, in.rings, in.hold);
-  _Pragma("unroll 1") for (Turn turn; turn.step < int(in.steps); turn = turn.next()) slice.multiply(turn, vector);
+  NO_UNROLL
+  for (Turn turn; turn.step < int(in.steps); turn = turn.next()) slice.multiply(turn, vector);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const __grid_constant__ Arguments in) {
   // Padding, in the vector and among the cells, meets zeros in the matrix, but must not be NaN.
   for (int at = 16 * threadIdx.x; at < SUMS_AT; at += 16 * THREADS) store_shared<4>(true, shared_start() + at, {});
-  for (int at = INPUTS_AT + 16 * threadIdx.x; at < OUTBOX_AT; at += 16 * THREADS) store_shared<4>(true, shared_start() + at, {});
+  for (int at = INPUTS_AT + 16 * threadIdx.x; at < OUTBOX_AT; at += 16 * THREADS)
+    store_shared<4>(true, shared_start() + at, {});
   if constexpr (CLUSTER_BLOCKS > 1) {
     if (threadIdx.x < SLOTS) {
       init_barrier(shared_start() + BARRIERS_AT + 8 * threadIdx.x);
-      expect_bytes(true, shared_start() + BARRIERS_AT + 8 * threadIdx.x, SPLIT > 1 ? SUMS_SENT_BYTES : VECTOR_SENT_BYTES);
+      expect_bytes(true, shared_start() + BARRIERS_AT + 8 * threadIdx.x,
+                   SPLIT > 1 ? SUMS_SENT_BYTES : VECTOR_SENT_BYTES);
     }
     cluster_sync();
   } else {
@@ -165,11 +180,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const __grid_con
 
 #if BACKWARD
 // The biases' gradients, from what each cell summed over time. A GRU's two differ in the last gate.
-extern "C" __global__ void rnn_bias_gradients(int64 count, int parts, const float* sums, value* input, value* recurrent) {
+extern "C" __global__ void rnn_bias_gradients(int64 count, int parts, const float* sums, value* input,
+                                              value* recurrent) {
   EACH(i, count) {
     const int direction = i / (BIAS_SUMS * HIDDEN), gate = i / HIDDEN % BIAS_SUMS;
     float total = 0;
-    _Pragma("unroll 8") for (int part = 0; part < parts; ++part) total += sums[part * count + i];
+#pragma unroll 8
+    for (int part = 0; part < parts; ++part) total += sums[part * count + i];
     const int to = (direction * GATES + min(gate, GATES - 1)) * HIDDEN + i % HIDDEN;
     if (input && gate < GATES) input[to] = narrow(total);
     if (recurrent && !(CELL == GRU && gate == 2)) recurrent[to] = narrow(total);

@@ -12,7 +12,8 @@ class SumWriter {
     const unsigned source = blockIdx.x % SPLIT * WARPS_K + lane.warp_k;
     const unsigned start = shared_start() + SUMS_AT + (source * ROWS + row) * SUM_ROW_BYTES;
     if constexpr (SPLIT > 1) {
-      UNROLL for (int run = 0; run < RUNS; ++run) {
+      UNROLL
+      for (int run = 0; run < RUNS; ++run) {
         const unsigned m = min(lane.m_of(run * RUN), unsigned(M - 1));
         to[run] = pinned(in_block(start + 4 * (m % OWN), m / OWN));
         barrier[run] = pinned(in_block(shared_start() + BARRIERS_AT, m / OWN));
@@ -58,15 +59,18 @@ class SumReader {
   DEVICE void add(Turn turn, float (&total)[TAKES]) const {
     if constexpr (COUNT == 1) {
       constexpr int WIDTH = TAKES == 4 ? 4 : 1;
-      UNROLL for (int i = 0; i < TAKES; i += WIDTH) {
+      UNROLL
+      for (int i = 0; i < TAKES; i += WIDTH) {
         const auto part = load_shared<WIDTH>(from + turn.slot() * SUMS_BYTES + FIRST * ROWS * SUM_ROW_BYTES + 4 * i);
-        UNROLL for (int j = 0; j < WIDTH; ++j) total[i + j] = __uint_as_float(part.word[j]);
+        UNROLL
+        for (int j = 0; j < WIDTH; ++j) total[i + j] = __uint_as_float(part.word[j]);
       }
     } else {
       float rest[TAKES];
       add<FIRST, COUNT / 2>(turn, total);
       add<FIRST + COUNT / 2, COUNT - COUNT / 2>(turn, rest);
-      UNROLL for (int i = 0; i < TAKES; ++i) total[i] += rest[i];
+      UNROLL
+      for (int i = 0; i < TAKES; ++i) total[i] += rest[i];
     }
   }
 };

@@ -19,7 +19,8 @@ DEVICE bool is_signalled(int hold) { return ROUTE == LOCAL || (ROUTE == GLOBAL &
 
 // The ring is [group][step][chunk][rank in the cluster][VECTOR_BYTES].
 DEVICE char* ring_slot(char* rings, Turn turn) {
-  return rings + ((blockIdx.y * RING + unsigned(turn.step) % RING) * CHUNKS + turn.chunk) * unsigned(SPLIT * VECTOR_BYTES);
+  return rings +
+         ((blockIdx.y * RING + unsigned(turn.step) % RING) * CHUNKS + turn.chunk) * unsigned(SPLIT * VECTOR_BYTES);
 }
 
 // Publishes one cell's values. Unless they are best stored as they are, the warp first regroups them into wide pieces.
@@ -43,14 +44,16 @@ class VectorWriter {
       store_shared(wanted, shared + turn.slot() * VECTOR_BYTES + offset, piece);
     } else if constexpr (ROUTE == CLUSTER) {
       if (!wanted) return;
-      UNROLL for (int rank = 0; rank < BLOCKS; rank += SHARERS) {
+      UNROLL
+      for (int rank = 0; rank < BLOCKS; rank += SHARERS) {
         const unsigned there = in_block(shared, first_rank + rank);
         if (rank + SHARERS <= BLOCKS || first_rank < unsigned(BLOCKS - rank))
           send(there + turn.slot() * VECTOR_BYTES + offset, piece, there + BARRIERS_AT + 8 * turn.slot());
       }
     } else {
       Piece emptied;
-      UNROLL for (int i = 0; i < PIECE_BYTES / 4; ++i) emptied.word[i] = EMPTY;
+      UNROLL
+      for (int i = 0; i < PIECE_BYTES / 4; ++i) emptied.word[i] = EMPTY;
       store_relaxed(wanted, ring_slot(rings, turn) + offset, piece);
       store_relaxed(wanted, ring_slot(rings, {turn.step + RING - 2, turn.chunk}) + offset, emptied);
     }
@@ -63,10 +66,12 @@ class VectorWriter {
     const unsigned lane = cell % 32, sharer = SHARERS > 1 ? lane / WARP_PIECES : 0;
     outbox = pinned(shared_start() + OUTBOX_AT + cell * GIVEN_BYTES);
     first_rank = pinned(sharer);
-    UNROLL for (int i = 0; i < STORES; ++i) {
+    UNROLL
+    for (int i = 0; i < STORES; ++i) {
       const unsigned piece = 32 * i + lane - sharer * WARP_PIECES;
       const bool exists = ONE_BY_ONE || (piece < WARP_PIECES && sharer < SHARERS);
-      const unsigned start = ONE_BY_ONE ? cell * GIVES + i : (cell - lane) * GIVES + exists * piece * PIECE_BYTES / sizeof(value);
+      const unsigned start =
+          ONE_BY_ONE ? cell * GIVES + i : (cell - lane) * GIVES + exists * piece * PIECE_BYTES / sizeof(value);
       const unsigned row = start / (UNITS * GIVES), k = blockIdx.x * UNITS * GIVES + start % (UNITS * GIVES);
       const unsigned offset = (ROUTE == GLOBAL ? k / K * VECTOR_BYTES : 0) + vector_offset(row, k % K);
       from[i] = pinned(shared_start() + OUTBOX_AT + start * sizeof(value));
@@ -77,16 +82,21 @@ class VectorWriter {
   // Whole warps call this.
   DEVICE void publish(unsigned shared, char* rings, Turn turn, bool wanted, const float (&given)[GIVES]) const {
     if constexpr (ONE_BY_ONE) {
-      UNROLL for (int i = 0; i < GIVES; ++i)
+      UNROLL
+      for (int i = 0; i < GIVES; ++i)
         store_value(to[i] != NOWHERE, shared + turn.slot() * VECTOR_BYTES + to[i], operand(given[i]));
     } else if constexpr (DIRECT) {
       Piece piece = {};
-      UNROLL for (int i = 0; i < GIVES; ++i) piece.word[i * sizeof(value) / 4] |= bits_of(operand(given[i])) << i * sizeof(value) % 4 * 8;
+      UNROLL
+      for (int i = 0; i < GIVES; ++i)
+        piece.word[i * sizeof(value) / 4] |= bits_of(operand(given[i])) << i * sizeof(value) % 4 * 8;
       store(shared, rings, turn, wanted && to[0] != NOWHERE, to[0], piece);
     } else {
-      UNROLL for (int i = 0; i < GIVES; ++i) store_value(true, outbox + i * sizeof(value), operand(given[i]));
+      UNROLL
+      for (int i = 0; i < GIVES; ++i) store_value(true, outbox + i * sizeof(value), operand(given[i]));
       __syncwarp();
-      UNROLL for (int i = 0; i < STORES; ++i)
+      UNROLL
+      for (int i = 0; i < STORES; ++i)
         store(shared, rings, turn, wanted && to[i] != NOWHERE, to[i], load_shared<PIECE_BYTES / 4>(from[i]));
     }
   }
@@ -113,40 +123,44 @@ class VectorReader {
   Words<4> polled[LOADS] = {}, taken[LOADS];
 
   // Where a load lies from the batch's first strip, and whether the lane has anything to read there.
-  static DEVICE unsigned offset_of(int load) { return STAGED ? 512 * load : load / COLUMNS * STRIP_BYTES + load % COLUMNS * 512; }
+  static DEVICE unsigned offset_of(int load) {
+    return STAGED ? 512 * load : load / COLUMNS * STRIP_BYTES + load % COLUMNS * 512;
+  }
   DEVICE bool is_written(int first, int load) const {
     const int strips = STRIPS - first < POLLED ? STRIPS - first : POLLED;
-    const int lanes = STAGED ? strips * ROWS * 4 - 32 * load : load / COLUMNS < strips ? ROWS * 4 - 32 * (load % COLUMNS) : 0;
+    const int lanes = STAGED                    ? strips * ROWS * 4 - 32 * load
+                      : load / COLUMNS < strips ? ROWS * 4 - 32 * (load % COLUMNS)
+                                                : 0;
     const unsigned strip = first + (STAGED ? (32 * load + lane) / (ROWS * 4) : load / COLUMNS);
     return lanes > 0 && (lanes >= 32 || int(lane) < lanes) && (K == WARPS_K * STRIPS * STRIP || strip * STRIP < k_left);
   }
 
   DEVICE void fetch(Turn turn, int first) {
     const char* from = ring_slot(rings, turn) + in_ring + first * STRIP_BYTES;
-    UNROLL for (int load = 0; load < LOADS; ++load) {
+    UNROLL
+    for (int load = 0; load < LOADS; ++load) {
       if (POLLED < STRIPS) polled[load] = {};
       load_relaxed(is_written(first, load), polled[load], from + offset_of(load));
     }
   }
 
-  // Gives a zero that the compiler cannot foresee.
-  DEVICE unsigned poll(Turn turn, int first) {
+  DEVICE void poll(Turn turn, int first) {
     const char* from = ring_slot(rings, turn) + in_ring + first * STRIP_BYTES;
-    // The first check is inside the loop too. Outside it, the compiler would move it up to the loads, and wait there.
-    unsigned highest[LOADS] = {}, overall;
-    int tries = 0;
-    _Pragma("unroll 1") do {
-      overall = 0;
-      UNROLL for (int load = 0; load < LOADS; ++load) load_relaxed(highest[load] == EMPTY, polled[load], from + offset_of(load));
-      UNROLL for (int load = 0; load < LOADS; ++load) {
+    for (int tries = 0;; ++tries) {
+      unsigned highest[LOADS], overall = 0;
+      UNROLL
+      for (int load = 0; load < LOADS; ++load) {
         const unsigned* word = polled[load].word;
         highest[load] = max(max(word[0], word[1]), max(word[2], word[3]));
         overall = max(overall, highest[load]);
       }
+      if (!__any_sync(~0u, overall == EMPTY)) return;
+      UNROLL
+      for (int load = 0; load < LOADS; ++load)
+        load_relaxed(highest[load] == EMPTY, polled[load], from + offset_of(load));
       // Seconds have passed, so some block is not running: fail rather than hang.
-      if (++tries == PATIENCE) __trap();
-    } while (__any_sync(~0u, overall == EMPTY));
-    return unsigned(tries) >> 30;
+      if (tries == PATIENCE) __trap();
+    }
   }
 
  public:
@@ -166,7 +180,8 @@ class VectorReader {
     if constexpr (ROUTE == CLUSTER) await_bytes(shared, turn, threadIdx.x == 0, VECTOR_SENT_BYTES);
     if constexpr (ROUTE == GLOBAL && !EARLY) {
       if (hold > 0)
-        for (const unsigned start = cycle_count(); cycle_count() - start < unsigned(hold);) {}
+        for (const unsigned start = cycle_count(); cycle_count() - start < unsigned(hold);) {
+        }
       fetch(turn, 0);
     }
   }
@@ -174,12 +189,12 @@ class VectorReader {
   // Makes the strips from `first` on readable.
   DEVICE void take(Turn turn, int first) {
     if constexpr (ROUTE == GLOBAL) {
-      const unsigned zero = poll(turn, first);
-      UNROLL for (int load = 0; load < LOADS; ++load) {
+      poll(turn, first);
+      UNROLL
+      for (int load = 0; load < LOADS; ++load) {
         const bool fits = 32 * load + int(lane) < POLLED * ROWS * 4;
         if constexpr (STAGED) store_shared(fits, in_stage + offset_of(load), polled[load]);
-        // A plain copy would be put off to the end of the turn, where it would hold the sums up until the fetch is in.
-        else UNROLL for (int i = 0; i < 4; ++i) taken[load].word[i] = polled[load].word[i] ^ (EARLY ? zero : 0);
+        else taken[load] = polled[load];
       }
       if (first + POLLED < STRIPS) fetch(turn, first + POLLED);
       else if (EARLY) fetch(turn.next(), 0);
@@ -196,6 +211,7 @@ class VectorReader {
 
   // The lane's quarter of one row.
   DEVICE Words<4> quarter(Turn turn, int strip, int row) const {
-    return load_shared<4>(in_shared + (ROUTE == GLOBAL ? 0 : turn.slot() * VECTOR_BYTES) + strip % BATCH * STRIP_BYTES + row * 64);
+    return load_shared<4>(in_shared + (ROUTE == GLOBAL ? 0 : turn.slot() * VECTOR_BYTES) + strip % BATCH * STRIP_BYTES +
+                          row * 64);
   }
 };

@@ -23,7 +23,9 @@
 using std::max;
 using std::min;
 
-struct Index { unsigned x, y; };
+struct Index {
+  unsigned x, y;
+};
 Index threadIdx, blockIdx, blockDim, gridDim;
 
 struct Gate {
@@ -67,7 +69,9 @@ void pass(Gate& gate, unsigned count) {
   arrive(gate, count);
   wait_until([&gate, before] { return gate.passes != before; });
 }
-void __trap() { faulted = true, wait_until([] { return false; }); }
+void __trap() {
+  faulted = true, wait_until([] { return false; });
+}
 Warp& own_warp() { return running->block->warps[threadIdx.x / 32]; }
 Block* cluster_peer(unsigned rank) { return running->block - blockIdx.x % cluster_size + rank; }
 void __syncthreads() { pass(running->block->gates[0], blockDim.x); }
@@ -76,14 +80,25 @@ void signal_block(unsigned id, unsigned threads) { __syncwarp(), arrive(running-
 void await_block(unsigned id, unsigned threads) { pass(running->block->gates[id], threads); }
 void cluster_sync() { pass(cluster_peer(0)->cluster_gate, blockDim.x * cluster_size); }
 void fence_device() {}
-unsigned cycle_count() { static unsigned cycles; return cycles += 100; }
+unsigned cycle_count() {
+  static unsigned cycles;
+  return cycles += 100;
+}
 void settle(float&) {}
 unsigned pinned(unsigned x) { return x; }
-template <class T> T* pinned(T* pointer) { return pointer; }
-template <class T> void __stwb(T* to, T x) { *to = x; }
+template <class T>
+T* pinned(T* pointer) {
+  return pointer;
+}
+template <class T>
+void __stwb(T* to, T x) {
+  *to = x;
+}
 int __ldg(const int* from) { return *from; }
-template <int> void take_registers() {}
-template <int> void give_registers() {}
+template <int>
+void take_registers() {}
+template <int>
+void give_registers() {}
 
 // Every lane's words, once all have posted theirs.
 auto& post(std::initializer_list<unsigned> words) {
@@ -93,14 +108,22 @@ auto& post(std::initializer_list<unsigned> words) {
   return board;
 }
 
-float __uint_as_float(unsigned x) { float y; return memcpy(&y, &x, 4), y; }
-unsigned __float_as_uint(float x) { unsigned y; return memcpy(&y, &x, 4), y; }
+float __uint_as_float(unsigned x) {
+  float y;
+  return memcpy(&y, &x, 4), y;
+}
+unsigned __float_as_uint(float x) {
+  unsigned y;
+  return memcpy(&y, &x, 4), y;
+}
 unsigned __shfl_sync(unsigned, unsigned x, int lane) { return post({x})[lane][0]; }
 bool __any_sync(unsigned, bool x) {
   auto& lanes = post({x});
   return std::any_of(lanes, lanes + 32, [](auto& lane) { return lane[0]; });
 }
-float __shfl_xor_sync(unsigned, float x, int reach) { return __uint_as_float(post({__float_as_uint(x)})[threadIdx.x % 32 ^ reach][0]); }
+float __shfl_xor_sync(unsigned, float x, int reach) {
+  return __uint_as_float(post({__float_as_uint(x)})[threadIdx.x % 32 ^ reach][0]);
+}
 
 #define FP32 1
 #define TF32 2
@@ -111,8 +134,15 @@ typedef long long int64;
 typedef float wide;
 #if DTYPE == FP16
 typedef unsigned short value;
-float widen(value x) { _Float16 y; return memcpy(&y, &x, 2), y; }
-value narrow(float x) { _Float16 y = x; value z; return memcpy(&z, &y, 2), z; }
+float widen(value x) {
+  _Float16 y;
+  return memcpy(&y, &x, 2), y;
+}
+value narrow(float x) {
+  _Float16 y = x;
+  value z;
+  return memcpy(&z, &y, 2), z;
+}
 #else
 typedef float value;
 float widen(value x) { return x; }
@@ -151,12 +181,18 @@ T* located(unsigned address) {
   return (T*)((address >> 24 ? cluster_peer((address >> 24) - 1) : running->block)->memory + address % (1 << 24));
 }
 template <int WORDS>
-Words<WORDS> load_shared(unsigned from) { return *located<Words<WORDS>>(from); }
+Words<WORDS> load_shared(unsigned from) {
+  return *located<Words<WORDS>>(from);
+}
 Words<4> load_shared_if(bool wanted, unsigned from) { return wanted ? load_shared<4>(from) : Words<4>{}; }
 template <int WORDS>
-void store_shared(bool wanted, unsigned to, Words<WORDS> v) { if (wanted) *located<Words<WORDS>>(to) = v; }
+void store_shared(bool wanted, unsigned to, Words<WORDS> v) {
+  if (wanted) *located<Words<WORDS>>(to) = v;
+}
 unsigned short load_shared_half(unsigned from) { return *located<unsigned short>(from); }
-void store_shared_half(bool wanted, unsigned to, unsigned short x) { if (wanted) *located<unsigned short>(to) = x; }
+void store_shared_half(bool wanted, unsigned to, unsigned short x) {
+  if (wanted) *located<unsigned short>(to) = x;
+}
 
 // A copy lands at the last moment.
 void start_copy(bool wanted, unsigned to, const void* from) {
@@ -172,7 +208,9 @@ void await_copies() {
 struct Barrier {
   int bytes;
   short expected, phase;
-  void count(int change) { if ((bytes += change) == 0 && expected) expected = 0, phase ^= 1; }
+  void count(int change) {
+    if ((bytes += change) == 0 && expected) expected = 0, phase ^= 1;
+  }
 };
 void init_barrier(unsigned barrier) { *located<Barrier>(barrier) = {}; }
 void expect_bytes(bool wanted, unsigned address, unsigned bytes) {
@@ -190,9 +228,13 @@ void send(unsigned address, Words<WORDS> v, unsigned barrier) {
     counted->count(-(int)sizeof v);
   });
 }
-void load_relaxed(bool wanted, Words<4>& v, const void* from) { if (wanted) v = *(const Words<4>*)from; }
+void load_relaxed(bool wanted, Words<4>& v, const void* from) {
+  if (wanted) v = *(const Words<4>*)from;
+}
 template <int WORDS>
-void store_relaxed(bool wanted, void* to, Words<WORDS> v) { if (wanted) *(Words<WORDS>*)to = v; }
+void store_relaxed(bool wanted, void* to, Words<WORDS> v) {
+  if (wanted) *(Words<WORDS>*)to = v;
+}
 
 // False if the kernel trapped, or made no progress.
 bool launch(std::function<void()> body, Index grid, unsigned threads, unsigned cluster, unsigned shared_bytes) {
@@ -203,7 +245,11 @@ bool launch(std::function<void()> body, Index grid, unsigned threads, unsigned c
   std::vector<Fiber> fibers(blocks.size() * threads);
   std::unique_ptr<char[]> stacks(new char[fibers.size() * STACK]);
   for (unsigned b = 0; b < blocks.size(); ++b) {
-    blocks[b] = {{b % grid.x, b / grid.x}, {}, {}, std::vector<Warp>(threads / 32), (char*)aligned_alloc(128, shared_bytes + 128)};
+    blocks[b] = {{b % grid.x, b / grid.x},
+                 {},
+                 {},
+                 std::vector<Warp>(threads / 32),
+                 (char*)aligned_alloc(128, shared_bytes + 128)};
     memset(blocks[b].memory, 0xff, shared_bytes);
     for (Warp& warp : blocks[b].warps) warp.eagerness = random() % 3 ? 16 : 1;
   }

@@ -4,7 +4,9 @@ extern "C" bool run_recurrence(int64* a, unsigned x, unsigned y, unsigned thread
 }
 
 #if BACKWARD
-extern "C" bool run_bias_gradients(int64* a, unsigned x, unsigned y, unsigned threads, unsigned cluster, unsigned shared) {
-  return launch([=] { rnn_bias_gradients(a[0], a[1], (float*)a[2], (value*)a[3], (value*)a[4]); }, {x, y}, threads, cluster, shared);
+extern "C" bool run_bias_gradients(int64* a, unsigned x, unsigned y, unsigned threads, unsigned cluster,
+                                   unsigned shared) {
+  return launch([=] { rnn_bias_gradients(a[0], a[1], (float*)a[2], (value*)a[3], (value*)a[4]); }, {x, y}, threads,
+                cluster, shared);
 }
 #endif
