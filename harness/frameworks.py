@@ -6,6 +6,7 @@ from typing import Any
 
 from layerbench.impls.base import Device, Unavailable
 
+INSTALL_TORCH = 'Install it with pip install ".[torch]" in the checkout, or ".[torch-cuda12]" beside the cuda12 extra'
 INSTALL_CUDA = 'Install the GPU libraries with pip install ".[cuda12]" or ".[cuda13]" in the checkout'
 
 
@@ -28,7 +29,7 @@ def import_framework(framework: str) -> Any:
     try:
         return importlib.import_module(framework)
     except Exception as error:
-        advice = {"cupy": INSTALL_CUDA, "torch": 'Install it with pip install ".[torch]" in the checkout'}
+        advice = {"cupy": INSTALL_CUDA, "torch": INSTALL_TORCH}
         missing = isinstance(error, ModuleNotFoundError) and error.name == framework
         cause = "is not installed" if missing else f"cannot be imported ({str(error).strip().partition(chr(10))[0]})"
         raise Unavailable(f"{framework} {cause}. {advice.get(framework, 'Install it with pip')}.") from error

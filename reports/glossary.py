@@ -7,7 +7,7 @@ from layerbench.reports.rows import Row
 _IMPLEMENTATIONS = {
     "cudnn": "NVIDIA's cuDNN library, called directly",
     "cuda": "layerbench's own CUDA kernels",
-    "auto": "whichever candidate measured fastest for each layer",
+    "auto": "whichever candidate measured fastest for each layer, replayed from a CUDA graph unless no_graph",
     "scan": "a loop over the time steps, on NumPy or CuPy",
     "numpy": "the plain formulas in NumPy",
     "tensorflow": "Keras layers under tf.function",

@@ -74,21 +74,21 @@ def tilings(work: Recurrence, limits: Limits) -> Iterator[Geometry]:
                     yield geometry
 
 
+def _likeness(a: Tiling, b: Tiling) -> float:
+    """The share by which choosing `b` makes `a` look slower: the longer they agree, the less `a` has to add."""
+    if (a.route, a.split) != (b.route, b.split):
+        return 0.0
+    agreements = (a.blocks == b.blocks, a.chunks == b.chunks, a.product_warps == b.product_warps, False)
+    return 0.02 + 0.04 * agreements.index(False)
+
+
 def shortlist(work: Recurrence, limits: Limits, count: int) -> list[Tiling]:
     """The most promising tilings, with variety enough to survive the estimate's errors. Empty if none fits."""
     ranked = sorted(((cycles(one), one.tiling) for one in tilings(work, limits)), key=lambda pair: pair[0])
     ranked = [pair for pair in ranked[:2000] if pair[0] <= 2 * ranked[0][0]]
     chosen: list[Tiling] = []
-
-    def likeness(a: Tiling, b: Tiling) -> float:
-        same_cut = (a.route, a.split) == (b.route, b.split)
-        return same_cut * (
-            0.02
-            + 0.04 * (a.blocks == b.blocks) * (1 + (a.chunks == b.chunks) * (1 + (a.product_warps == b.product_warps)))
-        )
-
     while ranked and len(chosen) < count:
-        best = min(ranked, key=lambda pair: pair[0] * (1 + sum(likeness(pair[1], other) for other in chosen)))
+        best = min(ranked, key=lambda pair: pair[0] * (1 + sum(_likeness(pair[1], other) for other in chosen)))
         ranked.remove(best)
         chosen.append(best[1])
     return chosen

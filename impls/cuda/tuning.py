@@ -78,7 +78,7 @@ def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> dic
 def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:
     """Raises Unsupported if the recurrent matrix cannot stay on the chip."""
     choices = Choices("tilings", [asdict(work), asdict(limits), gpu_identity(), read_source(SOURCE)])
-    if known := choices.recall(lambda stored: Tiling(**stored)):
+    if (known := choices.recall(lambda stored: Tiling(**stored))) and Geometry(work, known, limits).fits():
         return known
     tilings = shortlist(work, limits, CANDIDATES) if work.hidden <= MAX_HIDDEN else []
     if not tilings:

@@ -58,6 +58,7 @@ class Engine(Prepared):
             # Libraries load their kernels at the first call, which they cannot do while it is being captured.
             self.step()
             self.wait()
+            # The bound calls own buffers and descriptors that the graph still uses.
             self._bound, self._calls = self._calls, [backend.capture(self._calls)]
 
     def _allocate(
