@@ -32,9 +32,11 @@ def gpu_identity() -> list[object]:
 
 
 class GpuBackend(Backend):
-    def __init__(self, dtype: DType, seed: int) -> None:
+    """`stream` is the address of a caller's stream to work on, in place of a new one."""
+
+    def __init__(self, dtype: DType, seed: int, stream: int | None = None) -> None:
         self.dtype, self._seed = dtype, seed
-        self._cupy_stream = cupy.cuda.Stream(non_blocking=True)
+        self._cupy_stream = cupy.cuda.Stream(non_blocking=True) if stream is None else cupy.cuda.ExternalStream(stream)
         self.stream: int = self._cupy_stream.ptr
         self._device = cupy.cuda.Device()
         # The "a" unlocks the instructions that only Hopper has.
