@@ -30,9 +30,11 @@ hydra:
 
       impl=NAME, and impl.KEY=VALUE. Left out, all race; your own class is impl._target_=module.Class
       $IMPLS
+        any           python=PATH runs it under another interpreter
 
       sweep=NAME. A key on the command line pins that axis
       $SWEEPS
 
       Other keys
       $KEYS
+        on a cluster  hydra/launcher=submitit_slurm|submitit_local sends each of the shards to a job

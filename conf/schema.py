@@ -44,10 +44,14 @@ WORKLOADS = {"rnn": RnnSchema}
 
 @dataclass
 class ImplSchema:
-    """`frameworks` maps each device that the implementation runs on to the module that its workers import."""
+    """`frameworks` maps each device that the implementation runs on to the module that its workers import.
+
+    `python` is the interpreter that they run under, where that is not this one.
+    """
 
     _target_: str = MISSING
     frameworks: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
 
 
 @dataclass
@@ -106,6 +110,7 @@ class TimingSchema:
     timeout_s: float = within(300.0, 0.001, 86400)
     budget_s: float = within(0.5, 0.001, 3600)
     steps: int | None = within(None, 1, 1_000_000)
+    cold_cache: bool = False
 
 
 @dataclass

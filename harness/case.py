@@ -16,6 +16,8 @@ from layerbench.impls.timer import Kind
 Values = Mapping[str, Any]
 META_KEYS = ("_target_", "frameworks")
 """The keys of an implementation's config that are not arguments of its class."""
+PYTHON = "python"
+"""The key that names another interpreter. It is no argument of the class either, but any implementation may set it."""
 KEYWORDS = ("true", "false", "null", "nan", "inf")
 
 
@@ -38,6 +40,12 @@ class Timing:
     timeout_s: float = 300.0
     budget_s: float = 0.5
     steps: int | None = None
+    cold_cache: bool = False
+
+    @property
+    def name(self) -> str:
+        """Times are compared only where this is the same."""
+        return f"cold-cache {self.kind}" if self.cold_cache else self.kind
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,7 @@ class Case:
         return _digest([*self._question(), self.seed])
 
     def _question(self) -> list[Any]:
-        return [self.workload.name, self.workload.changes(), self.dtype, self.mode, self.timing.kind]
+        return [self.workload.name, self.workload.changes(), self.dtype, self.mode, self.timing.name]
 
     @property
     def label(self) -> str:
@@ -84,6 +92,16 @@ class Case:
     @property
     def built_in(self) -> bool:
         return self.target.startswith("layerbench.impls.")
+
+    @property
+    def python(self) -> str:
+        """The interpreter that its workers run under. Empty for this one."""
+        return str(self.impl.values.get(PYTHON) or "")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of the implementation's class."""
+        return {key: value for key, value in self.impl.values.items() if key not in (*META_KEYS, PYTHON)}
 
     def problem(self) -> Problem:
         network = build_network(self.workload.name, self.workload.values)

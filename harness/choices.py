@@ -1,13 +1,14 @@
 """From a config group's node to its `Choice`, and to the short name of a variant."""
 
 import json
+import re
 from collections.abc import Collection
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
 from layerbench.conf.schema import WORKLOADS
-from layerbench.harness.case import META_KEYS, Choice, Values, override_text
+from layerbench.harness.case import META_KEYS, PYTHON, Choice, Values, override_text
 from layerbench.harness.validate import schema_fields
 
 
@@ -38,6 +39,10 @@ def impl_choice(name: str, node: DictConfig, unpinned: DictConfig, pinned: Colle
         values = json.loads(json.dumps(values, allow_nan=False, default=str))
     except ValueError:
         raise ValueError(f"impl={name} has an option that is NaN or infinite. Give it a finite value.") from None
+    if not isinstance(values.get(PYTHON), str | None):
+        raise ValueError(f"impl.python={values[PYTHON]} is not a path. Give one such as env/bin/python.")
+    if not values.get(PYTHON) and not unpinned.get(PYTHON):
+        values.pop(PYTHON, None)
     defaults = _defaults(node, values)
 
     def is_changed(key: str) -> bool:
@@ -47,17 +52,24 @@ def impl_choice(name: str, node: DictConfig, unpinned: DictConfig, pinned: Colle
     return Choice(name, values, tuple(filter(is_changed, values)))
 
 
+def _environment_name(python: str) -> str:
+    """What tells an interpreter from others: `envs/old/.venv/bin/python` is `old`."""
+    return re.sub(r"(/\.?venv)?/bin/python3?$", "", python).rpartition("/")[2].strip(".") or python
+
+
 def variant(impl: Choice, node: DictConfig) -> str:
     """The options that matter: every one that picks among names, and any other that is not at its default."""
     named = {key for key, field in schema_fields(node).items() if "choices" in field.metadata}
     words = []
-    for key, value in impl.values.items():
+    for key, value in sorted(impl.values.items(), key=lambda option: option[0] == PYTHON):
         if key == "_target_":
             words.append(str(value).rpartition(".")[2])
         elif key in named:
             words.append(str(value))
         elif key not in impl.changed or key in META_KEYS or value is None:
             continue
+        elif key == PYTHON:
+            words.append(f"python={_environment_name(str(value))}")
         elif value is False:
             # Only a schema tells that an option is on by default.
             words += [f"no_{key}"] * (key in schema_fields(node))

@@ -13,6 +13,7 @@ from layerbench.harness.case import Case
 from layerbench.harness.compose import composer_for
 from layerbench.harness.errors import UsageError, first_line
 from layerbench.harness.jobs import Job, first_config, list_jobs, with_sweeper_params
+from layerbench.harness.launchers import Launcher, read_launcher
 from layerbench.harness.machine import default_device
 from layerbench.harness.overrides import Axis, read_overrides
 from layerbench.harness.resolve import Resolver
@@ -24,7 +25,7 @@ RUN_KEYS = ("out", "resume", "shard", "shards", "in_process")
 
 @dataclass(frozen=True)
 class Plan:
-    """`cases` are those of this shard. Other shards may share the folder."""
+    """`cases` are those of this shard. Other shards may share the folder. With a `launcher` they are those of all."""
 
     cases: list[Case]
     out: Path | None = None
@@ -32,6 +33,14 @@ class Plan:
     shard: int = 0
     shards: int = 1
     in_process: bool = False
+    launcher: Launcher | None = None
+
+    def part(self, shard: int) -> "Plan":
+        """One shard of a plan that holds every case. Rivals stay together."""
+        contests = [case.contest for case in self.cases]
+        places = {contest: index % self.shards for index, contest in enumerate(dict.fromkeys(contests))}
+        cases = [case for case, contest in zip(self.cases, contests, strict=True) if places[contest] == shard]
+        return replace(self, cases=cases, shard=shard, launcher=None)
 
 
 def _empty_plan(config: DictConfig, axes: Sequence[Axis]) -> Plan:
@@ -81,7 +90,8 @@ def _distinct(cases: Iterable[Case]) -> list[Case]:
             )
         if twin.sweep == case.sweep and twin.timing != case.timing:
             raise UsageError(
-                "Of the timing keys only kind can be swept, or cases would share a record. Make a run for each value."
+                "Of the timing keys only kind can be swept, and cold_cache, or cases would share a record. "
+                "Make a run for each value."
             )
     return list(unique.values())
 
@@ -89,12 +99,9 @@ def _distinct(cases: Iterable[Case]) -> list[Case]:
 def _for_this_process(cases: Sequence[Case]) -> list[Case]:
     if len({(case.framework, case.device) for case in cases if case.framework}) > 1:
         raise UsageError("in_process=true runs one framework on one device. Name one with impl=NAME.")
+    if any(case.python for case in cases):
+        raise UsageError("in_process=true runs cases under this interpreter. Leave out either it or impl.python.")
     return [replace(case, timing=replace(case.timing, processes=1)) for case in cases]
-
-
-def _shard(cases: Sequence[Case], shard: int, shards: int) -> list[Case]:
-    places = {contest: index for index, contest in enumerate(dict.fromkeys(case.contest for case in cases))}
-    return [case for case in cases if places[case.contest] % shards == shard]
 
 
 def expand(overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: bool = False) -> Plan:
@@ -104,9 +111,13 @@ def expand(overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: 
     config = first_config(composer, axes)
     axes = with_sweeper_params(composer, config, axes, multirun)
     plan = _empty_plan(config, [axis for axis in axes if axis.key in RUN_KEYS])
+    launcher = read_launcher(config, axes)
+    if launcher and (plan.in_process or plan.shard or any(axis.key == "shard" for axis in axes)):
+        raise UsageError("A launcher sends every shard to a job of its own. Leave out shard and in_process.")
     jobs = list_jobs(composer, [axis for axis in axes if axis.key not in RUN_KEYS])
 
-    resolver = Resolver(composer, default_device())
+    # A cluster's jobs get a GPU each, though the machine that submits them seldom has one.
+    resolver = Resolver(composer, "gpu" if launcher and launcher.cluster == "slurm" else default_device())
     resolved = [case for job in jobs if (case := resolver.resolve(job))]
     _refuse_unknown_keys(jobs, resolver.known_keys)
     cases = _distinct(resolved)
@@ -114,4 +125,5 @@ def expand(overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: 
         raise UsageError("The sweep has no case for this device. Leave device out, or choose another sweep.")
     if all(case.invalid for case in cases):
         raise UsageError(cases[0].invalid)
-    return replace(plan, cases=_shard(_for_this_process(cases) if plan.in_process else cases, plan.shard, plan.shards))
+    plan = replace(plan, cases=_for_this_process(cases) if plan.in_process else cases, launcher=launcher)
+    return plan if launcher else plan.part(plan.shard)

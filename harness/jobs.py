@@ -54,10 +54,7 @@ def _hydra_overrides(composer: Composer, axes: Sequence[Axis], values: Sequence[
 
 def first_config(composer: Composer, axes: Sequence[Axis]) -> DictConfig:
     """The first job's config, which holds what applies to the whole run."""
-    config = composer.compose(_hydra_overrides(composer, axes, [axis.values[0] for axis in axes]))
-    if config.hydra.runtime.choices["hydra/launcher"] != "basic":
-        raise UsageError("Only Hydra's basic launcher is supported. To spread a sweep out, use shard and shards.")
-    return config
+    return composer.compose(_hydra_overrides(composer, axes, [axis.values[0] for axis in axes]))
 
 
 def with_sweeper_params(composer: Composer, config: DictConfig, axes: Sequence[Axis], multirun: bool) -> list[Axis]:

@@ -62,6 +62,7 @@ def _judge_trace(prepared: Prepared, trace: Trace, median_ms: float) -> Outcome 
 
 
 def measure(implementation: Implementation, case: Case, data: Path, gauge: MemoryGauge, traced: bool) -> Outcome:
+    started_at = round(time.time(), 3)
     problem, first = case.problem(), load_example(data, 0)
     started = time.perf_counter()
     timed = implementation.prepare(problem)
@@ -119,5 +120,6 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
         if trace and (failure := _judge_trace(timed, trace, statistics.median(samples_ms))):
             return replace(failure, trace=trace)
     worst = max(before.error, after.error)
-    process = Process(samples_ms, worst, compile_s, bool(timed.cache_was_warm()), peak_mb, process_mb, state)
+    warm = bool(timed.cache_was_warm())
+    process = Process(samples_ms, worst, compile_s, warm, peak_mb, process_mb, state, started_at)
     return Outcome(process=process, trace=trace, notes=notes)

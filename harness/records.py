@@ -38,7 +38,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class Process:
-    """What one process measured. `error` is the worst relative error of its two verifications."""
+    """What one process measured. `error` is the worst relative error of its two verifications.
+
+    `started_at` is when it began, in seconds since the epoch. Older records lack it.
+    """
 
     samples_ms: list[float]
     error: float
@@ -47,11 +50,15 @@ class Process:
     peak_memory_mb: float | None
     process_memory_mb: float | None
     gpu: GpuState | None = None
+    started_at: float | None = None
 
 
 @dataclass(frozen=True)
 class Machine:
-    """Where a record was measured. `commit` is that of layerbench, where it runs from a checkout."""
+    """Where a record was measured. `commit` is that of layerbench, where it runs from a checkout.
+
+    `uncommitted` is a digest of the checkout's changes since that commit, if it has any.
+    """
 
     cpu: str = ""
     cores: int = 0
@@ -63,11 +70,18 @@ class Machine:
     gpu: str | None = None
     gpu_memory_mb: int | None = None
     driver: str | None = None
+    uncommitted: str | None = None
 
 
 @dataclass(frozen=True)
 class Record:
-    """Only an `ok` record has processes. `choice` is what a search settled on, and `log` a failure's output."""
+    """Only an `ok` record has processes. `choice` is what a search settled on, and `log` a failure's output.
+
+    `floor_ms` is the least that this machine's measured matrix rate and bandwidth allow, for a network that is not
+    recurrent. `layer_ms` has a time for each layer, in order, where there are several and the implementation can tell.
+    `variables` are the environment variables that bear on speed, `files` the SHA-256 of each model file by its path,
+    and `environment` names the run's file that lists the packages.
+    """
 
     case: Case
     status: Status
@@ -81,6 +95,11 @@ class Record:
     libraries: dict[str, str] = field(default_factory=dict)
     machine: Machine = Machine()
     measured_at: str = ""
+    floor_ms: float | None = None
+    layer_ms: list[float] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    environment: str = ""
 
     @property
     def device_name(self) -> str:
@@ -117,7 +136,7 @@ class Run:
 
 def save_record(folder: Path, record: Record) -> None:
     path = folder / "records" / f"{record.case.identity}.json"
-    write_atomically(path, json.dumps(record.to_json(), allow_nan=False).encode())
+    write_atomically(path, json.dumps(record.to_json(), allow_nan=False, separators=(",", ":")).encode())
 
 
 def record_files(folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from layerbench.conf.schema import SweepSchema
-from layerbench.harness.case import META_KEYS, Case, Choice, Timing
+from layerbench.harness.case import META_KEYS, PYTHON, Case, Choice, Timing
 from layerbench.harness.choices import impl_choice, plain, variant, workload_choice
 from layerbench.harness.compose import RACE, Composer
 from layerbench.harness.errors import UsageError, first_line
@@ -70,7 +70,7 @@ class Resolver:
     def _applicable(self, job: Job, base: DictConfig, keys: set[str]) -> dict[str, Any]:
         """An option that this implementation lacks is meant for a rival. One that none has is refused later."""
         if not schema_fields(base.impl):
-            keys = keys | {key for key in job.added | job.point.own if key.startswith("impl.")}
+            keys = keys | {f"impl.{PYTHON}"} | {key for key in job.added | job.point.own if key.startswith("impl.")}
         if stray := sorted(job.point.own - keys):
             raise UsageError(f"In the sweep's entry for {job.impl}, {unknown_key(stray[0], keys)}")
         self.known_keys |= keys
@@ -90,6 +90,8 @@ class Resolver:
         check_bounds(config)
         for group in ("timing", "workload", "impl"):
             check_bounds(config[group], group + ".")
+        if config.timing.cold_cache and config.timing.kind != "latency":
+            raise ValueError("timing.cold_cache empties the cache before every step. Set timing.kind=latency.")
         target = OmegaConf.select(config.impl, "_target_")
         if not isinstance(target, str) or not all(target.rpartition(".")):
             raise ValueError(f"impl={job.impl} names no class. Give it a _target_ such as my_module.MyClass.")
@@ -122,12 +124,13 @@ class Resolver:
         asked = json.loads(json.dumps(pins, default=str), parse_constant=str)
         workload, impl = _group(asked, "workload"), _group(asked, "impl")
         words: dict[str, Any] = {key: str(asked[key]) for key in ("dtype", "mode") if key in asked}
+        kind: Any = str(asked.get("timing.kind", "latency"))
         return Case(
             workload=Choice(job.workload, workload, tuple(workload)),
             impl=Choice(job.impl, impl, tuple(impl)),
             target="",
             framework="",
-            timing=Timing(kind=cast(Any, str(asked.get("timing.kind", "latency")))),
+            timing=Timing(kind=kind, cold_cache=asked.get("timing.cold_cache") is True),
             sweep=job.sweep,
             invalid=reason,
             config_dirs=self._composer.config_dirs,

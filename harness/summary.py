@@ -16,6 +16,7 @@ class Summary:
     """The interval is 95%: across processes where there were several, else across one process's samples.
 
     `p99_ms` is given for latency only. `compile_s` and `cache_warm` are those of the first process.
+    `floor_share` is the record's floor over its median: 1 is as fast as the machine allows.
     """
 
     median_ms: float
@@ -27,6 +28,7 @@ class Summary:
     peak_memory_mb: float | None
     process_memory_mb: float | None
     error: float
+    floor_share: float | None = None
 
 
 @cache
@@ -71,4 +73,5 @@ def summarise(record: Record) -> Summary | None:
         peak_memory_mb=_median([process.peak_memory_mb for process in processes]),
         process_memory_mb=_median([process.process_memory_mb for process in processes]),
         error=max(process.error for process in processes),
+        floor_share=record.floor_ms / median if record.floor_ms else None,
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from layerbench.harness import frameworks
-from layerbench.harness.case import META_KEYS, Case
+from layerbench.harness.case import Case
 from layerbench.harness.measure import MemoryGauge, measure
 from layerbench.harness.search import search
 from layerbench.harness.tasks import Outcome, Task, save_example
@@ -43,9 +43,8 @@ def build(case: Case, choice: Mapping[str, Any]) -> Implementation:
             f"{case.target} is not a subclass of layerbench.Implementation that can be imported. "
             "Put its module in the current folder, in the --config-dir or on PYTHONPATH."
         )
-    options = {key: value for key, value in case.impl.values.items() if key not in META_KEYS}
     try:
-        return factory(**options | dict(choice))
+        return factory(**case.options | dict(choice))
     except (TypeError, ValueError) as error:
         raise BadTarget(f"{case.target} cannot be built: {error}. Check its options.") from error
 

@@ -109,7 +109,7 @@ def in_reading_order(rows: Sequence[Row], contests: Iterable[Contest]) -> list[R
 
 def _setting(row: Row) -> Setting:
     case = row.case
-    return Setting(row.source, case.device, row.record.device_name, case.workload.name, case.timing.kind, case.seed)
+    return Setting(row.source, case.device, row.record.device_name, case.workload.name, case.timing.name, case.seed)
 
 
 def _point(case: Case) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def _cells(row: Row) -> dict[str, Any]:
         "status": record.status,
         "reason": record.reason,
         "chosen": " ".join(f"{key}={override_text(value)}" for key, value in record.choice.items()),
-        "timing_kind": str(case.timing.kind),
+        "timing_kind": str(case.timing.name),
         "device_name": record.device_name,
         "seed": case.seed if type(case.seed) is int and abs(case.seed) < 2**63 else None,
         "sweep": case.sweep,

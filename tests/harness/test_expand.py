@@ -38,7 +38,7 @@ def rerun(case):
         ("workload.hiden_size=8", "workload.hiden_size is not an option. Did you mean workload.hidden_size?"),
         ("hidden_size=8 workload=rnn", "Did you mean workload.hidden_size?"),
         ("workload=rnn timing.proceses=1", "Did you mean timing.processes?"),
-        ("workload=rnn impl=scan impl.algo=best", "Use one of impl.fusion, impl.graph."),
+        ("workload=rnn impl=scan impl.algo=best", "Use one of impl.fusion, impl.graph, impl.python."),
         ("workload=rnn impl=scan impl._target_=my.Class", "impl._target_ is not an option"),
         ("workload=rnn impl._target_=my.Class impl.tile=2", "write +impl.tile=VALUE"),
         ("workload.hidden_size=0", "workload.hidden_size=0 is out of range"),
