@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,7 +13,10 @@ Direction = Literal["up", "down", "same", "unclear"]
 FALSE_ALARMS = 0.02
 """The chance, in one comparison of identical code, of any figure being called worse."""
 BLIND_SPOT = 5
-"""A figure counts as unchanged if a change of this many thresholds is ruled out, or if it is within the drift."""
+"""A figure counts as unchanged only if a change of this many thresholds is ruled out, or if it is within the drift."""
+LOOKS = (4, 8, 16, 32)
+"""The rounds after which interleaved figures may be judged, to see which need more. Each look has its share of the
+false alarms, whether it is taken or not, so a verdict depends on the records alone."""
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,74 @@ class Change:
     direction: Direction
 
 
+@dataclass(frozen=True)
+class _Shift:
+    """The mean logarithm of the first side, how far the second lies from it, and that distance's standard error."""
+
+    start: float
+    size: float
+    error: float
+    degrees: float
+
+    def margin(self, risk: float) -> float:
+        return self.error * float(stdtrit(self.degrees, 1 - risk))
+
+    @property
+    def reach(self) -> float:
+        """Half the width of the 90% interval."""
+        return self.margin(0.05)
+
+    def shows(self, threshold: float, risk: float) -> bool:
+        return abs(self.size) > max(self.margin(risk), math.log1p(threshold))
+
+    def rules_out(self, change: float) -> bool:
+        return abs(self.size) + self.reach < math.log1p(change)
+
+    def as_change(self, shown: bool, same: bool) -> Change:
+        values = (self.start, self.start + self.size, self.size, self.size - self.reach, self.size + self.reach)
+        first, second, ratio, low, high = (math.exp(min(value, 700)) for value in values)
+        moved: Direction = "up" if self.size > 0 else "down"
+        return Change(first, second, ratio, low, high, moved if shown else "same" if same else "unclear")
+
+
+def _shift(before: Sequence[float], after: Sequence[float], drift: float, paired: bool) -> _Shift:
+    first, second = np.log(before), np.log(after)
+    samples = [second - first] if paired else [first, second]
+    spreads = [(float(one.var(ddof=1)) / len(one), len(one) - 1) for one in samples if len(one) > 1]
+    # Figures that repeat exactly would otherwise have no degrees of freedom.
+    variance = max(sum(spread for spread, _ in spreads) + drift**2, 1e-24)
+    degrees = variance**2 / max(sum(spread**2 / count for spread, count in spreads), 1e-6 * variance**2)
+    return _Shift(float(first.mean()), float(second.mean() - first.mean()), math.sqrt(variance), degrees)
+
+
 def judge(before: Sequence[float], after: Sequence[float], threshold: float, drift: float, figures: int) -> Change:
     """Welch's test on logarithms. `drift` is how far two runs differ for no reason, and `figures` how many are judged.
 
     A side with one value has no spread of its own, which is right only for a figure that repeats.
     """
-    sides = [np.log(side) for side in (before, after)]
-    shift = float(sides[1].mean() - sides[0].mean())
-    spreads = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in sides if len(side) > 1]
-    variance = sum(spread for spread, _ in spreads) + drift**2
-    degrees = variance**2 / max(sum(spread**2 / count for spread, count in spreads), 1e-6 * variance**2)
-    strict, usual = (math.sqrt(variance) * float(stdtrit(degrees, 1 - risk)) for risk in (FALSE_ALARMS / figures, 0.05))
-    direction: Direction = "unclear"
-    if abs(shift) > max(strict, math.log1p(threshold)):
-        direction = "up" if shift > 0 else "down"
-    elif abs(shift) + usual < math.log1p(BLIND_SPOT * threshold) or (abs(shift) < drift and usual < 2.5 * drift):
-        direction = "same"
-    values = (sides[0].mean(), sides[1].mean(), shift, shift - usual, shift + usual)
-    first, second, ratio, low, high = (math.exp(min(value, 700)) for value in values)
-    return Change(first, second, ratio, low, high, direction)
+    shift = _shift(before, after, drift, paired=False)
+    within_drift = abs(shift.size) < drift and shift.reach < 2.5 * drift
+    shown = shift.shows(threshold, FALSE_ALARMS / figures)
+    return shift.as_change(shown, same=within_drift or shift.rules_out(BLIND_SPOT * threshold))
+
+
+def judge_rounds(
+    before: Sequence[float], after: Sequence[float], threshold: float, drift: float, figures: int, bias: float = 0.0
+) -> Change:
+    """A t-test on the log-ratios of two or more rounds, in which drift cancels.
+
+    `bias` is the standard deviation of an error that all of a side's rounds share.
+    """
+    risk = FALSE_ALARMS / figures / (len(LOOKS) + 1)
+    shift = _shift(before, after, bias, paired=True)
+    change = shift.as_change(
+        shift.shows(threshold, risk),
+        same=abs(shift.size) <= math.log1p(threshold) and shift.rules_out(BLIND_SPOT * threshold),
+    )
+    # A few rounds say so little of their own spread that a change far beyond any drift could go unproven.
+    # This second test takes the last share of the false alarms.
+    if change.direction == "unclear" and len(before) <= LOOKS[0]:
+        apart = _shift(before, after, drift, paired=False)
+        if apart.shows(threshold, risk):
+            return replace(change, direction=apart.as_change(shown=True, same=False).direction)
+    return change

@@ -67,7 +67,7 @@ class Comparison:
         return 1 if verdicts & set(REGRESSIONS) else 0 if verdicts - {*UNJUDGED, "mended"} else 3
 
 
-def _hardware(record: Record) -> tuple[object, ...]:
+def hardware(record: Record) -> tuple[object, ...]:
     """What sets a case's speed. A graph's replay does not wait for the host."""
     host = (record.machine.cpu, record.machine.cores)
     return {"cpu": host, "gpu": (*host, record.machine.gpu), "gpu graph": (record.machine.gpu,)}[_kind(record)]
@@ -76,6 +76,10 @@ def _hardware(record: Record) -> tuple[object, ...]:
 def _kind(record: Record) -> str:
     on_gpu = record.case.device == "gpu"
     return "gpu graph" if on_gpu and record.case.impl.values.get("graph") is True else record.case.device
+
+
+def time_drift(record: Record) -> float:
+    return TIME_DRIFT[_kind(record)]
 
 
 def _memory(before: Record, after: Record, threshold: float, figures: int) -> Change | None:
@@ -91,13 +95,13 @@ def _memory(before: Record, after: Record, threshold: float, figures: int) -> Ch
 
 
 def _finding(before: Record, after: Record, threshold: float, drift: float | None, figures: int) -> Finding:
-    if _hardware(before) != _hardware(after):
+    if hardware(before) != hardware(after):
         # A wrong answer is wrong on any machine, while a missing library or too little memory is the machine's.
         broke = before.status == "ok" and after.status in ("wrong", "crashed")
         return Finding(before, after, "broken" if broke else "other machine")
     if before.status != after.status:
         return Finding(before, after, "broken" if before.status == "ok" else "mended")
-    time = judge(process_medians(before), process_medians(after), threshold, drift or TIME_DRIFT[_kind(after)], figures)
+    time = judge(process_medians(before), process_medians(after), threshold, drift or time_drift(after), figures)
     if min(len(before.processes), len(after.processes)) < 2:
         time = replace(time, direction="unclear")
     memory = _memory(before, after, threshold, figures)

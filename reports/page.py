@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from layerbench.reports import findings, grids, words
+from layerbench.reports import findings, grids, history, words
 from layerbench.reports.baselines import Baseline, Speedups
 from layerbench.reports.charts.model import Section
 from layerbench.reports.charts.plan import COMPILING, SPEEDUP
@@ -53,6 +53,8 @@ class Contents:
     images: Sequence[Image]
     skipped: Mapping[str, Sequence[str]]
     csv_name: str
+    histories: Sequence[history.History] = ()
+    history_images: Sequence[Image] = ()
 
 
 def render(contents: Contents) -> bytes:
@@ -99,6 +101,9 @@ def _context(contents: Contents) -> dict[str, Any]:
         "skipped": [line for lines in contents.skipped.values() for line in lines],
         "statuses": Counter(row.record.status for row in rows).most_common(),
         "total": len(rows),
+        "histories": contents.histories,
+        "history_charts": list(zip(contents.histories, contents.history_images, strict=False)),
+        "steps": history.steps_grid(contents.histories),
         "findings": [(setting, findings.findings(own, speedups), grids.winners(own)) for setting, own in told],
         "caveats": caveats,
         "letters": words.LETTERS_KEY if any(row.case.workload.name == "rnn" for row in rows) else "",

@@ -12,6 +12,7 @@ from layerbench.reports.charts.model import SIGNATURE, Chart
 from layerbench.reports.charts.plan import plan_charts
 from layerbench.reports.charts.styles import styles
 from layerbench.reports.contests import find_contests, in_reading_order
+from layerbench.reports.history import MAX_CHARTS, History, find_histories
 from layerbench.reports.page import Contents, Image, render
 from layerbench.reports.rows import Row, make_rows
 from layerbench.reports.spreadsheet import csv_bytes
@@ -28,6 +29,7 @@ def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = Non
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     csv_path, chart_folder = _companions(path)
     rows = make_rows({name: run.records for name, run in runs.items()})
+    histories = find_histories(rows)
     contests = find_contests(rows)
     rows = in_reading_order(rows, contests)
     table = rows_table(rows)
@@ -38,11 +40,15 @@ def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = Non
     speedups = find_speedups(contests, wanted)
     sections = plan_charts(contests, speedups)
     images = _draw([chart for section in sections for chart in section.charts], rows, chart_folder.name)
-    for image in images:
+    history_images = _draw_histories(histories[:MAX_CHARTS], rows, chart_folder.name, first=len(images) + 1)
+    for image in [*images, *history_images]:
         _write(path.parent / image.name, image.png)
     skipped = {name: run.skipped for name, run in runs.items()}
-    _write(path, render(Contents(rows, table, contests, wanted, speedups, sections, images, skipped, csv_path.name)))
-    _remove_stale(chart_folder, {path.parent / image.name for image in images})
+    contents = Contents(
+        rows, table, contests, wanted, speedups, sections, images, skipped, csv_path.name, histories, history_images
+    )
+    _write(path, render(contents))
+    _remove_stale(chart_folder, {path.parent / image.name for image in [*images, *history_images]})
 
 
 def _companions(path: Path) -> tuple[Path, Path]:
@@ -71,6 +77,15 @@ def _draw(charts: Sequence[Chart], rows: Sequence[Row], folder: str) -> list[Ima
     looks = styles(rows)
     slugs = ["-".join(re.findall(r"[a-z0-9]+", chart.title.lower()))[:70] for chart in charts]
     return [Image(f"{folder}/{n + 1:02}-{slugs[n]}.png", png(chart, looks)) for n, chart in enumerate(charts)]
+
+
+def _draw_histories(histories: Sequence[History], rows: Sequence[Row], folder: str, first: int) -> list[Image]:
+    if not histories:
+        return []
+    from layerbench.reports.history_chart import png
+
+    looks = styles(rows)
+    return [Image(f"{folder}/{n:02}-history.png", png(one, looks)) for n, one in enumerate(histories, first)]
 
 
 def _remove_stale(folder: Path, fresh: set[Path]) -> None:

@@ -1,0 +1,87 @@
+"""A history as a PNG: time above, peak memory below, and a line for each implementation."""
+
+import io
+import math
+import warnings
+from collections.abc import Mapping
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from layerbench.harness.records import FAILURES
+from layerbench.reports import words
+from layerbench.reports.baselines import Estimate
+from layerbench.reports.charts import panels
+from layerbench.reports.charts.axes import value_scale
+from layerbench.reports.charts.draw import DPI, LONGEST_NAME, THEME, WIDTH
+from layerbench.reports.charts.model import SIGNATURE
+from layerbench.reports.charts.styles import Style
+from layerbench.reports.history import MEMORY, TIME, History, Line, value
+
+MAX_TICKS = 24
+MAX_MARKERS = 40
+LEGEND_COLUMNS = 3
+LEGEND_ROW_IN = 0.17
+UP, DOWN = "#b3261e", "#1b6e3c"
+AXIS_LABELS = {TIME: "time of a step (ms)", MEMORY: "peak memory (MiB)"}
+
+
+def _draw_line(ax: Axes, line: Line, figure: str, places: Mapping[str, int], style: Style) -> None:
+    """It breaks at a run that tried the case and has no figure for it."""
+    look = panels.look(style) | ({"markersize": 1.5} if len(places) > MAX_MARKERS else {})
+    ax.plot([places[row.run] for row in line.rows], [value(row, figure) or math.nan for row in line.rows], **look)
+    if figure == TIME and (failed := [places[row.run] for row in line.rows if row.record.status in FAILURES]):
+        ax.plot(failed, [1] * len(failed), "x", color=style.colour, transform=ax.get_xaxis_transform(), clip_on=False)
+    for step in (step for step in line.steps if step.figure == figure):
+        change, place = step.change, places[step.first.run]
+        colour = UP if change.direction == "up" else DOWN
+        point = (place, value(step.first, figure) or change.after)
+        ax.plot(*point, "o", markersize=10, markerfacecolor="none", markeredgecolor=colour, markeredgewidth=1.2)
+        ax.annotate(
+            f"{change.ratio - 1:+.0%}",
+            point,
+            xytext=(-7, 3 if change.direction == "up" else -9),
+            textcoords="offset points",
+            ha="right",
+            color=colour,
+            weight="bold",
+        )
+
+
+def figure(history: History, styles: Mapping[str, Style]) -> Figure:
+    places = {run: index for index, run in enumerate(history.commits)}
+    rows = [row for line in history.lines for row in line.rows]
+    values = {name: found for name in AXIS_LABELS if (found := [v for row in rows if (v := value(row, name))])}
+    labels = [next(row.label for row in line.rows if row.summary) for line in history.lines]
+    legend = 0.15 + LEGEND_ROW_IN * math.ceil(len(labels) / LEGEND_COLUMNS)
+    height = 1.25 + 1.6 * len(values) + legend
+    sheet = Figure((WIDTH, height), dpi=DPI)
+    margins = {"left": 0.1, "right": 0.98, "top": 1 - 0.6 / height, "bottom": (0.65 + legend) / height, "hspace": 0.12}
+    axes = sheet.subplots(len(values), sharex=True, squeeze=False, gridspec_kw=margins)[:, 0]
+    sheet.text(0.017, 1 - 0.22 / height, words.one_line(history.title, 80), size=10, weight="bold")
+    sheet.text(0.017, 1 - 0.4 / height, words.one_line(history.device, 110), color=panels.FAINT)
+    for ax, (name, found) in zip(axes, values.items(), strict=True):
+        for line, label in zip(history.lines, labels, strict=True):
+            _draw_line(ax, line, name, places, styles[label])
+        # With room above and below for a step's label.
+        panels.apply_scale(ax, ax.yaxis, value_scale([Estimate(v, v / 1.15, v * 1.15) for v in found], False, 6))
+        ax.set_ylabel(AXIS_LABELS[name])
+        ax.grid(axis="y")
+    ticks = range(len(places) - 1, -1, -math.ceil(len(places) / MAX_TICKS))
+    commits = [words.one_line(name, 8) for name in history.commits.values()]
+    axes[-1].set_xticks(ticks, [commits[tick] for tick in ticks], rotation=45, ha="right", rotation_mode="anchor")
+    axes[-1].set_xlim(-0.5, len(places) - 0.5)
+    handles = [Line2D([], [], **panels.look(styles[label])) for label in labels]
+    names = [words.one_line(label, LONGEST_NAME) for label in labels]
+    sheet.legend(handles, names, loc="lower left", ncols=LEGEND_COLUMNS, frameon=False, handlelength=3)
+    return sheet
+
+
+def png(history: History, styles: Mapping[str, Style]) -> bytes:
+    buffer = io.BytesIO()
+    with matplotlib.style.context(["default", THEME]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure(history, styles).savefig(buffer, format="png", dpi=DPI, metadata={"Software": SIGNATURE})
+    return buffer.getvalue()
