@@ -8,6 +8,7 @@ from typing import Any
 
 from layerbench.harness.errors import UsageError
 from layerbench.harness.records import Record, Run
+from layerbench.harness.rounds import merge
 
 KEY = "layerbench"
 ASV_FORMAT = 2
@@ -44,19 +45,6 @@ def is_asv_results(path: Path) -> bool:
         return False
 
 
-def _merge(rounds: list[Record]) -> Record:
-    """Rounds are repeats of one case. A case that failed in any of them gets no time."""
-    failed = next((record for record in rounds if record.status != "ok"), None)
-    if failed:
-        return failed
-    last = rounds[-1]
-    # `asv run --append-samples` will add to figures of another GPU or library, which are not repeats.
-    alike = [
-        record for record in rounds if (record.device_name, record.libraries) == (last.device_name, last.libraries)
-    ]
-    return replace(last, processes=[process for record in alike for process in record.processes])
-
-
 def _skipped(what: object, error: Exception) -> str:
     cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
     return f"{what} was skipped: {cause}."
@@ -76,7 +64,7 @@ def _read_run(path: Path, data: dict[str, Any], commit: str) -> Run:
             )
         for parameter in (parameter for parameter in parameters if parameter in kept):
             try:
-                record = _merge([Record.from_json(item) for item in kept[parameter]])
+                record = merge([Record.from_json(item) for item in kept[parameter]])
                 # In an environment that asv built, layerbench runs from a wheel and does not know its commit.
                 run.records.append(
                     replace(record, machine=replace(record.machine, commit=record.machine.commit or commit))

@@ -1,35 +1,45 @@
 """Two runs, case by case: what became slower, larger or broken, and what else differs between them."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+import statistics
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
-from layerbench.harness.change import Change, judge
-from layerbench.harness.records import Record
-from layerbench.harness.summary import process_medians
+from layerbench.harness.case import override_text
+from layerbench.harness.change import Change, judge, judge_rounds
+from layerbench.harness.records import FAILURES, Process, Record
+from layerbench.harness.rounds import find_rounds, fresh_servers
+from layerbench.harness.sides import match, without
 
 Verdict = Literal[
     "broken", "slower", "larger", "too noisy", "other machine", "faster", "smaller", "mended", "unchanged"
 ]
 REGRESSIONS: tuple[Verdict, ...] = ("broken", "slower", "larger")
 UNJUDGED: tuple[Verdict, ...] = ("too noisy", "other machine")
+Design = Literal["apart", "paired", "paired, same servers"]
 
 # Standard deviations of the logarithm between runs that were not interleaved. An eager GPU step also follows the host.
 TIME_DRIFT = {"cpu": 0.15, "gpu graph": 0.015, "gpu": 0.15}
 MEMORY_DRIFT = 0.01
+SERVER_SHARE = 0.2
+"""The share of the drift that is allowed for where rounds were interleaved, but a side kept one server throughout."""
 MEMORY_FLOOR_MB = {"cpu": 25.0, "gpu": 1.0}
 """A smaller change is within what libraries and allocators vary by."""
+MAX_KERNELS = 3
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`time` and `memory` are None where a side has no figure to judge."""
+    """`time` and `memory` are None where a side has no figure to judge. `rounds` counts those that were paired."""
 
     before: Record
     after: Record
     verdict: Verdict
     time: Change | None = None
     memory: Change | None = None
+    design: Design = "apart"
+    rounds: int = 0
 
     def remarks(self) -> Iterator[str]:
         before, after = self.before, self.after
@@ -40,37 +50,55 @@ class Finding:
                 yield f"The search chose {after.choice}, not {before.choice}."
             if before.trace and after.trace and before.trace.kernels != after.trace.kernels:
                 was, now = (sum(trace.kernels.values()) for trace in (before.trace, after.trace))
-                new = len(after.trace.kernels.keys() - before.trace.kernels.keys())
-                yield f"Other kernels ran: {now} launches for {was}, and {new} new by name."
+                new = sorted(after.trace.kernels.keys() - before.trace.kernels.keys())
+                names = f": {', '.join(new[:MAX_KERNELS])}" if new else ""
+                yield f"Other kernels ran: {now} launches for {was}, and {len(new)} new by name{names}."
+            for name, side, other in (("Before", before, after), ("After", after, before)):
+                yield from (f"{name}: {note}" for note in side.notes if note not in other.notes)
+
+    @property
+    def options(self) -> list[str]:
+        """The implementation's options in which the sides differ."""
+        first, second = self.before.case.impl.changes(), self.after.case.impl.changes()
+        return [key for key in first | second if first.get(key) != second.get(key)]
 
     def rerun(self) -> str:
-        """A command that measures the case with enough processes to halve its interval."""
-        case = self.after.case
-        return replace(
-            case, timing=replace(case.timing, processes=min(100, max(5, 4 * case.timing.processes)))
-        ).command()
+        """A command with enough processes to halve the interval. It takes both sides, if only options part them."""
+        case, sides = without(self.after.case, self.options), (self.before.case, self.after.case)
+        processes = min(100, max(5, 4 * max(len(self.after.processes), case.timing.processes)))
+        words = shlex.split(replace(case, timing=replace(case.timing, processes=processes)).command())
+        prefix = "impl" if case.built_in else "++impl"
+        for key in self.options:
+            words.append(f"{prefix}.{key}={','.join(override_text(side.impl.values.get(key)) for side in sides)}")
+        return shlex.join([*words[:2], *["-m"] * bool(self.options), *words[2:]])
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`differences` maps what differs between the sides to its values on each."""
+    """`differences` maps what differs between the sides to its values on each. `failing` cases fail on both sides."""
 
     findings: list[Finding]
     differences: dict[str, tuple[str, str]]
     only_before: int
     only_after: int
     threshold: float
+    failing: int = 0
 
     @property
     def exit_code(self) -> int:
         verdicts = {finding.verdict for finding in self.findings}
         return 1 if verdicts & set(REGRESSIONS) else 0 if verdicts - {*UNJUDGED, "mended"} else 3
 
+    @property
+    def suspects(self) -> set[str]:
+        """The identities of the cases that more rounds could settle."""
+        return {finding.after.case.identity for finding in self.findings if finding.verdict == "too noisy"}
 
-def hardware(record: Record) -> tuple[object, ...]:
+
+def hardware(record: Record, kind: str = "") -> tuple[object, ...]:
     """What sets a case's speed. A graph's replay does not wait for the host."""
     host = (record.machine.cpu, record.machine.cores)
-    return {"cpu": host, "gpu": (*host, record.machine.gpu), "gpu graph": (record.machine.gpu,)}[_kind(record)]
+    return {"cpu": host, "gpu": (*host, record.machine.gpu), "gpu graph": (record.machine.gpu,)}[kind or _kind(record)]
 
 
 def _kind(record: Record) -> str:
@@ -82,62 +110,87 @@ def time_drift(record: Record) -> float:
     return TIME_DRIFT[_kind(record)]
 
 
-def _memory(before: Record, after: Record, threshold: float, figures: int) -> Change | None:
-    first, second = (
-        [peak for process in side.processes if (peak := process.peak_memory_mb) and peak > 0]
-        for side in (before, after)
-    )
-    if not (first and second):
-        return None
-    change = judge(first, second, threshold, MEMORY_DRIFT, figures)
-    negligible = abs(change.after - change.before) < MEMORY_FLOOR_MB[after.case.device]
-    return replace(change, direction="same") if negligible else change
+def _median_ms(process: Process) -> float:
+    return statistics.median(process.samples_ms)
+
+
+def _peak_mb(process: Process) -> float:
+    return process.peak_memory_mb or 0.0
 
 
 def _finding(before: Record, after: Record, threshold: float, drift: float | None, figures: int) -> Finding:
-    if hardware(before) != hardware(after):
+    kind = max(_kind(before), _kind(after), key=TIME_DRIFT.__getitem__)
+    if hardware(before, kind) != hardware(after, kind):
         # A wrong answer is wrong on any machine, while a missing library or too little memory is the machine's.
         broke = before.status == "ok" and after.status in ("wrong", "crashed")
         return Finding(before, after, "broken" if broke else "other machine")
     if before.status != after.status:
         return Finding(before, after, "broken" if before.status == "ok" else "mended")
-    time = judge(process_medians(before), process_medians(after), threshold, drift or time_drift(after), figures)
+    rounds = find_rounds(before, after)
+    fresh = all(fresh_servers(side, len(rounds)) for side in (before, after))
+
+    def change(read: Callable[[Process], float], drift: float) -> Change | None:
+        first, second = ([value for one in side.processes if (value := read(one)) > 0] for side in (before, after))
+        if not rounds or len(first + second) < len(before.processes + after.processes):
+            return judge(first, second, threshold, drift, figures) if first and second else None
+        first, second = ([statistics.geometric_mean(map(read, one[side])) for one in rounds] for side in (0, 1))
+        return judge_rounds(first, second, threshold, drift, figures, bias=0 if fresh else SERVER_SHARE * drift)
+
+    time, memory = change(_median_ms, drift or TIME_DRIFT[kind]), change(_peak_mb, MEMORY_DRIFT)
+    assert time, "the samples of a record are positive"
     if min(len(before.processes), len(after.processes)) < 2:
         time = replace(time, direction="unclear")
-    memory = _memory(before, after, threshold, figures)
+    if memory and abs(memory.after - memory.before) < MEMORY_FLOOR_MB[after.case.device]:
+        memory = replace(memory, direction="same")
+    design: Design = "apart" if not rounds else "paired" if fresh else "paired, same servers"
+    return Finding(before, after, _verdict(time, memory), time, memory, design, len(rounds))
+
+
+def _verdict(time: Change, memory: Change | None) -> Verdict:
+    in_memory = memory.direction if memory else "same"
     by_precedence: dict[Verdict, bool] = {
         "slower": time.direction == "up",
-        "larger": memory is not None and memory.direction == "up",
-        "too noisy": time.direction == "unclear" or (memory is not None and memory.direction == "unclear"),
+        "larger": in_memory == "up",
+        "too noisy": "unclear" in (time.direction, in_memory),
         "faster": time.direction == "down",
-        "smaller": memory is not None and memory.direction == "down",
+        "smaller": in_memory == "down",
         "unchanged": True,
     }
-    return Finding(before, after, next(verdict for verdict, holds in by_precedence.items() if holds), time, memory)
+    return next(verdict for verdict, holds in by_precedence.items() if holds)
 
 
-def _differences(pairs: Sequence[tuple[Record, Record]]) -> dict[str, tuple[str, str]]:
+def _setting(record: Record, options: Sequence[str]) -> dict[str, Any]:
+    """All that is known of how a record was measured."""
+    case = record.case
+    keys = {f"timing.{key}": value for key, value in asdict(case.timing).items()} | {"seed": case.seed}
+    keys |= {f"impl.{key}": case.impl.values.get(key) for key in options}
+    files = {f"the SHA-256 of {path}": digest for path, digest in record.files.items()}
+    return asdict(record.machine) | record.libraries | record.variables | files | keys
+
+
+def _differences(findings: Sequence[Finding]) -> dict[str, tuple[str, str]]:
     sides: dict[str, tuple[set[str], set[str]]] = {}
-    for pair in pairs:
-        for index, record in enumerate(pair):
-            timing = {f"timing.{key}": value for key, value in asdict(record.case.timing).items()}
-            for name, value in (
-                asdict(record.machine) | record.libraries | timing | {"seed": record.case.seed}
-            ).items():
+    for finding in findings:
+        for index, record in enumerate((finding.before, finding.after)):
+            for name, value in _setting(record, finding.options).items():
                 sides.setdefault(name, (set(), set()))[index].add("none" if value is None else str(value))
-    return {
-        name: (", ".join(sorted(before)) or "none", ", ".join(sorted(after)) or "none")
-        for name, (before, after) in sides.items()
-        if before != after
-    }
+    texts = {name: [", ".join(sorted(side)) or "none" for side in both] for name, both in sides.items()}
+    return {name: (before, after) for name, (before, after) in texts.items() if before != after}
 
 
 def compare_runs(
-    before: Sequence[Record], after: Sequence[Record], threshold: float = 0.05, drift: float | None = None
+    before: Sequence[Record],
+    after: Sequence[Record],
+    threshold: float = 0.05,
+    drift: float | None = None,
+    ignored: Collection[str] = (),
 ) -> Comparison:
-    """Cases are matched by identity. One that ran on neither side is left out. `drift` replaces TIME_DRIFT."""
-    old, new = ({record.case.identity: record for record in side} for side in (before, after))
-    pairs = [(old[key], new[key]) for key in old if key in new and "ok" in (old[key].status, new[key].status)]
+    """Cases are matched by identity, less the implementation's `ignored` options. One that ran on neither side is left
+    out. `drift` replaces TIME_DRIFT.
+    """
+    matched = match(before, after, ignored)
+    pairs = [(old, new) for old, new in matched if "ok" in (old.status, new.status)]
     findings = [_finding(*pair, threshold, drift, figures=2 * len(pairs)) for pair in pairs]
-    only_before, only_after = len(old.keys() - new.keys()), len(new.keys() - old.keys())
-    return Comparison(findings, _differences(pairs), only_before, only_after, threshold)
+    failing = sum(old.status != "ok" and new.status in FAILURES for old, new in matched)
+    only_before, only_after = len(before) - len(matched), len(after) - len(matched)
+    return Comparison(findings, _differences(findings), only_before, only_after, threshold, failing)

@@ -13,13 +13,19 @@ from rich.table import Table
 from rich.text import Text
 
 from layerbench.harness.change import Change
-from layerbench.harness.comparison import REGRESSIONS, Comparison, Finding, Verdict
+from layerbench.harness.comparison import REGRESSIONS, Comparison, Design, Finding, Verdict
 from layerbench.reports import words
 
 MAX_ROWS = 200
 MAX_TEXT = 400
 MAX_RERUNS = 10
-COLUMNS = ("verdict", "case", "before", "after", "time", "memory")
+DESIGNS: dict[Design, str] = {
+    "paired": "The sides took turns, on fresh servers, so the 90% intervals come from the ratio within each round.",
+    "paired, same servers": "The sides took turns, so the 90% intervals come from the ratio within each round. "
+    "Each side kept one server, and they allow for that.",
+    "apart": "The runs were not interleaved, so the 90% intervals allow for drift between them (see --drift).",
+}
+COLUMNS = ("verdict", "case", "before", "after", "time", "memory", "rounds")
 
 
 @dataclass(frozen=True)
@@ -27,9 +33,11 @@ class Summary:
     """What all three forms show. Every string is plain text, and may be the user's."""
 
     headline: str
+    columns: tuple[str, ...]
     rows: list[tuple[str, ...]]
     remarks: list[str]
     reruns: list[str]
+    rerun_advice: str
 
 
 def _percent(change: Change | None, with_interval: bool) -> str:
@@ -48,7 +56,8 @@ def _row(finding: Finding) -> tuple[str, ...]:
     time, sides = finding.time, (finding.before, finding.after)
     figures = map(words.duration, (time.before, time.after)) if time else (side.status for side in sides)
     repeated = all(len(side.processes) > 1 for side in sides)
-    return (finding.verdict, _name(finding), *figures, _percent(time, repeated), _percent(finding.memory, False))
+    changes = _percent(time, repeated), _percent(finding.memory, False)
+    return (finding.verdict, _name(finding), *figures, *changes, str(finding.rounds or ""))
 
 
 def _headline(comparison: Comparison, findings: list[Finding]) -> str:
@@ -70,30 +79,34 @@ def summarise(comparison: Comparison) -> Summary:
     for count, side in ((comparison.only_before, "first"), (comparison.only_after, "second")):
         remarks += [f"Only the {side} run has {words.count(count, 'case')}."] * bool(count)
     remarks += [f"{len(findings) - MAX_ROWS:,} more cases are not listed."] * (len(findings) > MAX_ROWS)
-    if any(finding.time for finding in findings):
-        remarks.append(
-            f"The threshold is {100 * comparison.threshold:g}%. "
-            "The runs were not interleaved, so the 90% intervals allow for drift between them (see --drift)."
-        )
+    remarks += [
+        f"Not judged, since they ran on neither side: {words.count(comparison.failing, 'failing case')}."
+    ] * bool(comparison.failing)
+    designs = Counter(finding.design for finding in findings if finding.time)
+    remarks += [f"The threshold is {100 * comparison.threshold:g}%."] * bool(designs)
+    remarks += [f"{words.count(n, 'case')}: " * (len(designs) > 1) + DESIGNS[design] for design, n in designs.items()]
     doubtful = [finding for finding in findings if finding.verdict in ("too noisy", *REGRESSIONS)]
+    columns = COLUMNS if any(finding.rounds for finding in shown) else COLUMNS[:-1]
     return Summary(
         _headline(comparison, findings),
-        [tuple(words.one_line(cell, MAX_TEXT) for cell in _row(finding)) for finding in shown],
+        columns,
+        [tuple(words.one_line(cell, MAX_TEXT) for cell in _row(finding)[: len(columns)]) for finding in shown],
         [words.one_line(remark, MAX_TEXT) for remark in remarks],
         [words.one_line(finding.rerun(), 10 * MAX_TEXT) for finding in doubtful[:MAX_RERUNS]],
+        "To look closer, run" + (":" if all(finding.options for finding in doubtful) else " on both sides:"),
     )
 
 
 def print_summary(summary: Summary, console: Console) -> None:
     if summary.rows:
-        table = Table(*COLUMNS, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table = Table(*summary.columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for row in summary.rows:
             table.add_row(*map(Text, row))
         console.print(table, "")
     for remark in summary.remarks:
         console.print(Text(remark))
     if summary.reruns:
-        console.print("To look closer, run on both sides:")
+        console.print(summary.rerun_advice)
     for command in summary.reruns:
         console.print(Text(f"  {command}", "cyan"), soft_wrap=True)
     console.print(Text(summary.headline, "bold"))
@@ -104,12 +117,13 @@ def _escaped(text: str) -> str:
 
 
 def as_markdown(summary: Summary) -> str:
-    table = [COLUMNS, ["---"] * len(COLUMNS), *(map(_escaped, row) for row in summary.rows)] if summary.rows else []
+    columns = summary.columns
+    table = [columns, ["---"] * len(columns), *(map(_escaped, row) for row in summary.rows)] if summary.rows else []
     parts = [
         [f"**{summary.headline}**"],
         [f"| {' | '.join(row)} |" for row in table],
         [f"- {_escaped(remark)}" for remark in summary.remarks],
-        ["To look closer, run on both sides:"] * bool(summary.reruns),
+        [summary.rerun_advice] * bool(summary.reruns),
         # Indented, since a command could close a fence.
         [f"    {command}" for command in summary.reruns],
     ]
@@ -120,4 +134,4 @@ def as_html(summary: Summary) -> str:
     folder = resources.files("layerbench.reports") / "templates"
     template, style = ((folder / name).read_text(encoding="utf-8") for name in ("changes.html.j2", "report.css"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return environment.from_string(template).render(style=style, columns=COLUMNS, summary=summary)
+    return environment.from_string(template).render(style=style, summary=summary)

@@ -128,7 +128,7 @@ def find_histories(rows: Sequence[Row]) -> list[History]:
     for own in grouped(lines, lambda line: (line.rows[-1].case.contest, _device(line.rows[-1]))).values():
         points = sorted((row for line in own for row in line.rows), key=lambda row: order[row.run])
         case = own[0].rows[-1].case
-        title = f"{words.question(case)}, {case.timing.kind}"
+        title = f"{words.question(case)}, {case.timing.name}"
         histories.append(History(title, _device(own[0].rows[-1]), {row.run: commit(row) for row in points}, own))
     return sorted(histories, key=lambda history: not history.steps)
 

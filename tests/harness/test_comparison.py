@@ -80,7 +80,7 @@ def test_what_else_changed_is_named():
     )
     comparison = compare_runs([before], [replace(after, libraries=before.libraries | {"cudnn": "2.0"})])
     assert comparison.differences == {"driver": ("580.1", "590"), "cudnn": ("1.0", "2.0")}
-    assert list(comparison.findings[0].remarks()) == ["Other kernels ran: 3 launches for 128, and 1 new by name."]
+    assert list(comparison.findings[0].remarks()) == ["Other kernels ran: 3 launches for 128, and 1 new by name: new."]
 
 
 def test_twenty_noisy_cases_seldom_raise_a_false_alarm():

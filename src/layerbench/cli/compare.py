@@ -8,6 +8,8 @@ from rich.console import Console
 
 from layerbench.cli import COMMANDS
 from layerbench.cli.inputs import load_runs
+from layerbench.harness import sides
+from layerbench.harness.case import PYTHON
 from layerbench.harness.comparison import compare_runs
 from layerbench.harness.errors import UsageError
 from layerbench.harness.records import Record
@@ -15,29 +17,60 @@ from layerbench.impls.files import write_atomically
 from layerbench.reports import changes
 
 
-def _records(path: Path) -> list[Record]:
-    runs = list(load_runs([path]).values())
-    if len(runs) != 1:
-        raise UsageError(f"{path} holds {len(runs)} runs. Name the result file of one commit.")
-    return runs[0].records
-
-
-def main(arguments: Sequence[str]) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="layerbench compare", description=COMMANDS["compare"])
+    parser.add_argument("first", type=Path, metavar="BEFORE", help="a run's folder, or asv's results for a commit")
+    parser.add_argument(
+        "second", type=Path, nargs="?", metavar="AFTER", help="likewise; leave it out if BEFORE has both"
+    )
     for side in ("before", "after"):
-        parser.add_argument(side, type=Path, metavar=side.upper(), help="a run's folder, or asv's results for a commit")
+        parser.add_argument(
+            f"--{side}",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help=f"take only these records for {side.upper()}: commit=HASH, impl.python=PATH or another impl.KEY",
+        )
     parser.add_argument(
         "--threshold", type=float, default=5, metavar="PERCENT", help="the least change that counts (5)"
     )
     parser.add_argument("--drift", type=float, metavar="PERCENT", help="how far two runs of the same code differ here")
     parser.add_argument("--markdown", type=Path, metavar="FILE")
     parser.add_argument("--html", type=Path, metavar="FILE")
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def _sides(options: argparse.Namespace) -> tuple[list[Record], list[Record], set[str]]:
+    """Each side's records, and the implementation's options that tell them apart."""
+    paths = options.first, options.second or options.first
+    filters = [sides.read_filters(options.before), sides.read_filters(options.after)]
+    runs = {path: load_runs([path]) for path in dict.fromkeys(paths)}
+    if len(runs) == 1 and not any(filters):
+        pythons = sides.interpreters(sides.choose(runs[paths[0]], {}, str(paths[0])))
+        if len(pythons) == 2:
+            filters = [{sides.IMPL + PYTHON: python} for python in pythons]
+        elif not options.second:
+            raise UsageError(
+                f"{paths[0]} does not hold two values of impl.python. "
+                "Name a second run, or choose the sides with --before and --after."
+            )
+    elif len(runs) == 1 and not all(filters):
+        raise UsageError("Both sides come from one place, so give both --before and --after.")
+    before, after = (sides.choose(runs[path], own, str(path)) for path, own in zip(paths, filters, strict=True))
+    keys = {key.removeprefix(sides.IMPL) for key in filters[0] | filters[1] if key != sides.COMMIT}
+    if not (sides.by_question(before, keys) and sides.by_question(after, keys)):
+        named = ", ".join(sides.IMPL + key for key in sorted(keys))
+        raise UsageError(f"A side has several values of {named}. Give each in both --before and --after.")
+    return before, after, keys
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
     for name, percent in (("threshold", options.threshold), ("drift", options.drift)):
         if percent is not None and not 0.01 <= percent <= 100:
             raise UsageError(f"--{name} {percent:g} is out of range. Give a percentage from 0.01 to 100.")
-    before, after = _records(options.before), _records(options.after)
-    comparison = compare_runs(before, after, options.threshold / 100, options.drift and options.drift / 100)
+    before, after, ignored = _sides(options)
+    comparison = compare_runs(before, after, options.threshold / 100, options.drift and options.drift / 100, ignored)
     summary = changes.summarise(comparison)
     changes.print_summary(summary, Console(highlight=False))
     for path, draw in ((options.markdown, changes.as_markdown), (options.html, changes.as_html)):

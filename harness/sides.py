@@ -1,0 +1,71 @@
+"""Which records make up each side of a comparison, and which of them answer the same question."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from layerbench.harness.case import PYTHON, Case, override_text
+from layerbench.harness.errors import UsageError
+from layerbench.harness.records import Record, Run
+
+COMMIT = "commit"
+IMPL = "impl."
+
+
+def without(case: Case, keys: Collection[str]) -> Case:
+    """The case as if these options of its implementation had been left at their defaults."""
+    return replace(case, impl=replace(case.impl, changed=tuple(key for key in case.impl.changed if key not in keys)))
+
+
+def by_question(records: Sequence[Record], ignored: Collection[str]) -> dict[str, Record]:
+    """By identity, less the ignored options. Empty if that makes two records one."""
+    found = {without(record.case, ignored).identity: record for record in records}
+    return found if len(found) == len(records) else {}
+
+
+def match(
+    before: Sequence[Record], after: Sequence[Record], ignored: Collection[str] = ()
+) -> list[tuple[Record, Record]]:
+    """Another interpreter is another version of the same case, unless a side has that case under several."""
+    old, new = (by_question(side, {*ignored, PYTHON}) for side in (before, after))
+    if not (old and new):
+        old, new = ({without(one.case, ignored).identity: one for one in side} for side in (before, after))
+    return [(old[key], new[key]) for key in old if key in new]
+
+
+def _text(record: Record, key: str) -> str:
+    value = record.machine.commit if key == COMMIT else record.case.impl.values.get(key.removeprefix(IMPL))
+    return value if isinstance(value, str) else override_text(value)
+
+
+def read_filters(filters: Sequence[str]) -> dict[str, str]:
+    wanted = {key: value for key, _, value in (text.partition("=") for text in filters)}
+    for key, value in wanted.items():
+        if not value or not (key == COMMIT or key.startswith(IMPL)):
+            raise UsageError(f"{key}={value} does not choose a side. Give commit=HASH or impl.KEY=VALUE.")
+    return wanted
+
+
+def choose(runs: Mapping[str, Run], filters: Mapping[str, str], source: str) -> list[Record]:
+    """The records, all of one run, that have these values. A commit may be abbreviated."""
+    kept = [run.records for run in runs.values()]
+    for key, value in filters.items():
+        present = sorted({_text(record, key) for records in kept for record in records})
+        fitting = [text for text in present if (text.startswith(value) if key == COMMIT else text == value)]
+        if not fitting:
+            raise UsageError(f"{source} has no record with {key}={value}. Choose from: {', '.join(present[:20])}.")
+        kept = [own for records in kept if (own := [record for record in records if _text(record, key) in fitting])]
+    if len(kept) != 1:
+        raise UsageError(
+            f"{source} holds {len(kept)} runs. Name the result file of one commit, "
+            "or choose with --before commit=HASH and --after commit=HASH."
+        )
+    return kept[0]
+
+
+def interpreters(records: Sequence[Record]) -> list[str]:
+    """The values of `impl.python`, in the order in which the run first measured them."""
+
+    def start(record: Record) -> float:
+        return min((process.started_at or 0 for process in record.processes), default=float("inf"))
+
+    return list(dict.fromkeys(_text(record, IMPL + PYTHON) for record in sorted(records, key=start)))
