@@ -4,6 +4,7 @@
 #   make test          run the tests; those marked `gpu` run where there is one
 #   make lint          ruff, mypy and import-linter
 #   make asv           measure the working tree through asv, as the current commit
+#   make regress       measure BASE (main) and HEAD in turns, and fail if HEAD is slower, larger or broken
 #   make install       only install
 #   make constraints   pin the versions again; ARGS=--upgrade takes the newest
 #   make clean         remove the environment and the tools' caches, but no results
@@ -13,6 +14,7 @@
 PYTHON := python3
 VENV := .venv
 ARGS :=
+BASE := main
 
 BIN := $(VENV)/bin
 DRIVER := $(wildcard /proc/driver/nvidia/version /dev/nvidiactl /usr/lib/wsl/lib/libcuda.so.1)
@@ -35,7 +37,7 @@ CONSTRAINTS := constraints/cuda$(MAJOR).txt
 FOR_RUNNING := $(VENV)/.installed-$(CUDA)
 FOR_TESTING := $(VENV)/.installed-$(CUDA)-dev
 
-.PHONY: report test lint asv install install-wheel constraints clean
+.PHONY: report test lint asv regress install install-wheel constraints clean
 .NOTPARALLEL:
 
 report: $(FOR_RUNNING)
@@ -53,6 +55,9 @@ lint: $(FOR_TESTING)
 
 asv: $(FOR_RUNNING)
 	"$(BIN)/asv" run --python=same --set-commit-hash HEAD --show-stderr $(ARGS)
+
+regress: $(FOR_RUNNING)
+	LAYERBENCH_CUDA=$(CUDA) "$(BIN)/python" -m benchmarks.regress --base "$(BASE)" $(ARGS)
 
 install: $(FOR_RUNNING)
 

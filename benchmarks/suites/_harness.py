@@ -3,6 +3,7 @@
 import os
 import shlex
 import tempfile
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,9 @@ def parameter(case: Case) -> str:
     def spell(choice: Choice) -> str:
         return " ".join([choice.name, *(f"{k}={override_text(v)}" for k, v in sorted(choice.changes().items()))])
 
-    return f"{spell(case.impl)}; {spell(case.workload)}; {case.dtype} {case.mode} {case.device} {case.timing.kind}"
+    # The layerbench of an older commit has only the kind.
+    timing = getattr(case.timing, "name", case.timing.kind)
+    return f"{spell(case.impl)}; {spell(case.workload)}; {case.dtype} {case.mode} {case.device} {timing}"
 
 
 def _cases(sweep: str) -> list[Case]:
@@ -50,25 +53,32 @@ def _cases(sweep: str) -> list[Case]:
 def discover() -> dict[str, dict[str, str]]:
     """Sweep -> parameter value -> case identity."""
     sweeps = os.environ.get("LAYERBENCH_ASV_SWEEPS", "").replace(",", " ").split() or [DEFAULT_SWEEP]
-    return {sweep: {parameter(case): case.identity for case in _cases(sweep)} for sweep in sweeps}
+    only = set(os.environ.get("LAYERBENCH_ASV_CASES", "").split())
+    chosen = {sweep: [case for case in _cases(sweep) if not only or case.identity in only] for sweep in sweeps}
+    return {sweep: {parameter(case): case.identity for case in cases} for sweep, cases in chosen.items() if cases}
 
 
-def reading(record: Record) -> dict[str, Any]:
+def reading(record: Record, started_at: float) -> dict[str, Any]:
     # Samples within a process hide the larger spread between processes, so they are used only where there is one.
     times_ms = record.processes[0].samples_ms if len(record.processes) == 1 else process_medians(record)
     peaks_mb = [process.peak_memory_mb for process in record.processes]
     failure = f"{record.status}: {record.reason} Rerun it with: {record.case.command()}"
+    stored = record.to_json()
+    for process in stored["processes"]:
+        # An older commit does not say, and without it the rounds of two commits cannot be paired.
+        process.setdefault("started_at", started_at)
     return {
-        "seconds": [time / 1000 for time in times_ms],
+        "seconds": [ms / 1000 for ms in times_ms],
         "bytes": [peak * 2**20 for peak in peaks_mb if peak is not None],
         "failure": failure if record.status in FAILURES else None,
-        "record": record.to_json(),
+        "record": stored,
     }
 
 
 def measure(sweep: str, planned: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """Readings by parameter value, for those of the planned cases that this commit's sweep has."""
     names = {identity: name for name, identity in planned.items()}
+    started_at = time.time()
     with tempfile.TemporaryDirectory(prefix="layerbench-") as folder:
         records = run([case for case in _cases(sweep) if case.identity in names], Path(folder, "run"))
-    return {names[record.case.identity]: reading(record) for record in records}
+    return {names[record.case.identity]: reading(record, started_at) for record in records}

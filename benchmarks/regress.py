@@ -1,0 +1,135 @@
+"""Measure a base commit and HEAD through asv, in turns, and end with the verdict of `layerbench compare`.
+
+`make regress` runs this. docs/gate.md describes it.
+"""
+
+import argparse
+import os
+import shlex
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from layerbench.cli import INTERRUPTED
+from layerbench.cli import main as layerbench
+from layerbench.harness.change import LOOKS
+from layerbench.harness.comparison import compare_runs
+from layerbench.harness.errors import UsageError
+from layerbench.harness.records import FAILURES, save_record
+from layerbench.harness.rounds import Sides, interleave
+
+from .commits import ROOT, Unmeasurable, git, resolve, unpack
+
+SIDES = ("before", "after")
+SMOKE_ROUNDS = 2
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.regress", description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for layerbench run; sweep=regress")
+    parser.add_argument("--base", default="main", metavar="COMMIT", help="what HEAD is compared with (main)")
+    parser.add_argument(
+        "--threshold", type=float, default=5, metavar="PERCENT", help="the least change that counts (5)"
+    )
+    parser.add_argument("--max-rounds", type=int, choices=LOOKS, default=LOOKS[-1], help="for a suspect (%(default)s)")
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="for records and tables; a new one under runs/")
+    parser.add_argument(
+        "--smoke", action="store_true", help=f"take {SMOKE_ROUNDS} rounds, and fail only if a case is broken"
+    )
+    return parser
+
+
+def _suite_variables(overrides: Sequence[str]) -> dict[str, str]:
+    """What the suites read, as docs/asv.md lists it: the user's own settings, with the arguments on top."""
+    sweeps = [text.removeprefix("sweep=") for text in overrides if text.startswith("sweep=")]
+    arguments = shlex.join(text for text in overrides if not text.startswith("sweep="))
+    keys = f"{os.environ.get('LAYERBENCH_ASV_OVERRIDES', '')} {arguments}"
+    folders = [os.environ.get("LAYERBENCH_ASV_CONFIG_DIR"), str(ROOT / "benchmarks/conf")]
+    return {
+        "LAYERBENCH_ASV_SWEEPS": ",".join(sweeps) or os.environ.get("LAYERBENCH_ASV_SWEEPS") or "regress",
+        "LAYERBENCH_ASV_OVERRIDES": keys if "timing.processes=" in keys else f"{keys} timing.processes=1",
+        "LAYERBENCH_ASV_CONFIG_DIR": os.pathsep.join(filter(None, folders)),
+        # Threads that wait for each other vary severalfold on a shared machine.
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),
+    }
+
+
+def _claim(out: Path | None) -> Path:
+    folder = out or Path("runs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_regress")
+    if any((folder / side).exists() for side in SIDES):
+        raise UsageError(f"{folder} already holds a comparison. Name another with --out.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}. Name another with --out.") from None
+    return folder
+
+
+def _smoke_code(sides: Sides) -> int:
+    failed = [record for side in sides for record in side if record.status in FAILURES]
+    for record in failed:
+        print(f"{record.status}: {record.reason}\n  {record.case.command()}")
+    findings = compare_runs(*sides).findings
+    if failed or any(finding.verdict == "broken" for finding in findings):
+        print("The smoke test failed: a case is broken.")
+        return 1
+    if not any(finding.design == "paired" for finding in findings):
+        print("The smoke test failed: no case was measured on both sides in turns.")
+        return 3
+    print("The smoke test passed: no case is broken. Its few rounds do not judge time or memory.")
+    return 0
+
+
+def _regress(options: argparse.Namespace) -> int:
+    if not 0.01 <= options.threshold <= 100:
+        raise UsageError(f"--threshold {options.threshold:g} is out of range. Give a percentage from 0.01 to 100.")
+    hashes = resolve(options.base), resolve("HEAD")
+    out, variables, threshold = _claim(options.out), _suite_variables(options.overrides), options.threshold / 100
+    print(f"Measuring {options.base} ({hashes[0][:8]}) and HEAD ({hashes[1][:8]}) in turns, into {out}", flush=True)
+    if git("status", "--porcelain", "--untracked-files=no"):
+        print("Uncommitted changes are not measured. Commit them first.", flush=True)
+
+    def keep(number: int, sides: Sides) -> None:
+        for name, records in zip(SIDES, sides, strict=True):
+            for record in records:
+                save_record(out / name, record)
+        verdicts = Counter(finding.verdict for finding in compare_runs(*sides, threshold).findings)
+        standing = ": " + ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        print(f"Round {number}{standing * (number in LOOKS)}", flush=True)
+
+    (ROOT / ".asv").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="regress-", dir=ROOT / ".asv") as scratch:
+        # In folders with names of one length, since even that can move a time.
+        commits = [unpack(commit, Path(scratch, str(side))) for side, commit in enumerate(hashes)]
+        try:
+            sides = interleave(
+                lambda side, identities: commits[side].measure(variables, identities),
+                lambda before, after: compare_runs(before, after, threshold).suspects,
+                SMOKE_ROUNDS if options.smoke else options.max_rounds,
+                keep,
+            )
+        except Unmeasurable as error:
+            print(error, file=sys.stderr)
+            # The base goes first, so the arguments were good if it is HEAD that fails.
+            return 1 if error.commit is commits[1] else 2
+    tables = [f"--markdown={out / 'changes.md'}", f"--html={out / 'changes.html'}"]
+    runs = [str((out / side).resolve()) for side in SIDES]
+    code = layerbench(["compare", *runs, f"--threshold={options.threshold}", *tables])
+    return _smoke_code(sides) if options.smoke and code != 2 else code
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _regress(_parser().parse_intermixed_args(arguments))
+    except UsageError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+if __name__ == "__main__":
+    sys.exit(main())
