@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from layerbench.harness.expand import expand
-from layerbench.harness.nvml import visible_gpu
+from layerbench.harness.nvml import gpu_id
 from layerbench.impls.base import GRAD, Arrays, Prepared, Problem, Unsupported
 from layerbench.impls.check import Example, verify
 from layerbench.impls.examples import draw
@@ -187,7 +187,7 @@ def loss_curve(held: Sequence[str] | None) -> list[float]:
 def run_shard(shard: int, shards: int, out: Path) -> None:
     """The file is written after each case, so that a crash loses only the rest."""
     problems = list(enumerate(grid()))[shard::shards]
-    with sharing(visible_gpu()):
+    with sharing(gpu_id()):
         results = Results(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
         for index, problem in problems:
             results.rows.append(measure(index, problem))

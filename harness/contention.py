@@ -1,10 +1,12 @@
-"""Whether other programs used this process's cores, or its GPU, while it was timed."""
+"""Whether other programs used this process's cores, or its GPU, while it was timed, or the GPU was slowed."""
 
 import os
 import time
 from pathlib import Path
 
 from layerbench.harness import nvml
+from layerbench.harness.records import GpuState
+from layerbench.impls.base import Device
 from layerbench.impls.sharing import had_company
 
 MIN_WINDOW_S = 0.1
@@ -20,6 +22,11 @@ def gpu_notes() -> list[str]:
     return [COMPANY_NOTE] if had_company() else [GPU_NOTE] if nvml.process_count() > 1 else []
 
 
+def throttling_notes(state: GpuState) -> list[str]:
+    advice = "Compare this time only with others taken under the same limit."
+    return [f"The driver held the GPU's clocks down ({reason}). {advice}" for reason in state.throttling]
+
+
 def _others_cpu_s() -> float:
     """User, nice, system and stolen time on our cores, less our own."""
     cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
@@ -29,10 +36,12 @@ def _others_cpu_s() -> float:
 
 
 class ContentionWatch:
-    def __init__(self) -> None:
+    def __init__(self, device: Device) -> None:
+        # A GPU's step needs only a core to launch from, so it suffers once half of them are taken.
+        self._busy_cores = BUSY_CORES * (len(os.sched_getaffinity(0)) if device == "gpu" else 1)
         self._start, self._others_s = time.perf_counter(), _others_cpu_s()
 
     def notes(self) -> list[str]:
         window_s = time.perf_counter() - self._start
-        busy = window_s >= MIN_WINDOW_S and _others_cpu_s() - self._others_s > BUSY_CORES * window_s
+        busy = window_s >= MIN_WINDOW_S and _others_cpu_s() - self._others_s > self._busy_cores * window_s
         return [NOTE] if busy else []

@@ -1,7 +1,11 @@
-"""Choosing a run's folder, so that no earlier run is overwritten."""
+"""Choosing a run's folder, so that no earlier run is overwritten and no two runs measure the same cases into it."""
 
+import errno
+import fcntl
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -10,10 +14,14 @@ from layerbench.harness.errors import UsageError
 from layerbench.harness.expand import Plan
 from layerbench.harness.records import record_files
 
+LOCK = ".lock"
+SPAN = 1 << 30
+"""Each shard locks its part of this many bytes of the lock file. A whole run locks all, and the byte after them."""
+
 
 def _new_folder(plan: Plan) -> Path:
     name = re.sub(r"\W+", "_", plan.cases[0].sweep or plan.cases[0].workload.name) if plan.cases else "empty"
-    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name}"
+    stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name[:100]}"
     Path("runs").mkdir(exist_ok=True)
     folder, attempts = Path("runs", stem), count(2)
     while True:
@@ -28,7 +36,7 @@ def _new_folder(plan: Plan) -> Path:
 
 def _refuse_overwriting(plan: Plan, folder: Path) -> None:
     stored = {path.stem for path in record_files(folder)}
-    if plan.shards > 1 and stored:
+    if plan.shards > 1 and stored and not plan.launcher:
         # Shards share a folder, and each adds only its own cases.
         taken = any(case.identity in stored for case in plan.cases)
     else:
@@ -38,13 +46,41 @@ def _refuse_overwriting(plan: Plan, folder: Path) -> None:
         raise UsageError(f"{folder} already holds a run. {advice} another out.")
 
 
-def claim_folder(plan: Plan) -> Path:
+@contextmanager
+def locked(plan: Plan, folder: Path, launched: bool = False) -> Iterator[None]:
+    """Hold the plan's part of the folder. The kernel lets go of it however the process ends.
+
+    A launcher keeps only the last byte, and leaves the rest to the shards that it has `launched`.
+    """
+    whole = bool(plan.launcher) or (plan.shards == 1 and not launched)
+    start, end = (0, SPAN + 1) if whole else (SPAN * shard // plan.shards for shard in (plan.shard, plan.shard + 1))
+    with (folder / LOCK).open("ab") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, end - start, start)
+            if plan.launcher:
+                fcntl.lockf(file, fcntl.LOCK_UN, SPAN)
+        except OSError as error:
+            # Any other error is a file system without locks. Records are still written whole.
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                raise UsageError(f"Another run is writing to {folder}. Wait for it, or name another out.") from None
+        yield
+
+
+@contextmanager
+def claim_folder(plan: Plan) -> Iterator[Path]:
     """The folder to write to, made and found writable before anything is measured."""
-    try:
-        folder = plan.out or _new_folder(plan)
-        _refuse_overwriting(plan, folder)
-        (folder / "records").mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder / "records").close()
-    except OSError as error:
-        raise UsageError(f"Cannot write to {plan.out or 'runs'}: {error.strerror}. Name another out.") from None
-    return folder
+    with ExitStack() as stack:
+        try:
+            folder = plan.out or _new_folder(plan)
+            if not (folder / LOCK).exists():
+                # Before anything is put in a folder that may be the user's own.
+                _refuse_overwriting(plan, folder)
+            (folder / "records").mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(plan, folder))
+            _refuse_overwriting(plan, folder)
+            tempfile.TemporaryFile(dir=folder / "records").close()
+            for leftover in (folder / "records").glob(".*.partial") if plan.shards == 1 else ():
+                leftover.unlink(missing_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot write to {plan.out or 'runs'}: {error.strerror}. Name another out.") from None
+        yield folder

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import subprocess
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
@@ -11,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from layerbench.harness import nvml
+from layerbench.harness.provenance import own_checkout
 from layerbench.harness.records import Machine
 from layerbench.impls.base import Device
 
@@ -20,17 +20,6 @@ def _cpu_name() -> str:
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.machine()
-
-
-def _commit() -> str | None:
-    root = Path(__file__).resolve().parents[1]
-    if not (root / ".git").exists():
-        return None
-    try:
-        git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return git.stdout.strip()
 
 
 def _version() -> str:
@@ -50,10 +39,11 @@ def describe_machine() -> Machine:
         system=f"{platform.system()} {platform.release()}",
         python=platform.python_version(),
         layerbench=_version(),
-        commit=_commit(),
+        commit=own_checkout().commit,
         gpu=nvml.gpu_name(),
         gpu_memory_mb=gpu_bytes and gpu_bytes >> 20,
         driver=nvml.driver_version(),
+        uncommitted=own_checkout().uncommitted,
     )
 
 

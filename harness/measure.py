@@ -10,7 +10,8 @@ import numpy as np
 
 from layerbench.harness import frameworks, nvml
 from layerbench.harness.case import Case
-from layerbench.harness.contention import ContentionWatch, gpu_notes
+from layerbench.harness.cold_cache import cache_flush
+from layerbench.harness.contention import ContentionWatch, gpu_notes, throttling_notes
 from layerbench.harness.floor import least_cpu_ms
 from layerbench.harness.records import Process, Trace
 from layerbench.harness.tasks import Outcome, load_example
@@ -92,11 +93,14 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
     del first
     # A full collection would visit every object that the framework made on import.
     gc.freeze()
-    watch = ContentionWatch() if case.device == "cpu" else None
+    flush = cache_flush(case.device) if case.timing.cold_cache else None
     with alone():
-        samples = sample(timed, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps))
+        watch = ContentionWatch(case.device)
+        samples = sample(timed, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps, flush))
         state = nvml.gpu_state() if case.device == "gpu" else None
-    notes += watch.notes() if watch else gpu_notes()
+        notes += watch.notes()
+    if state:
+        notes += gpu_notes() + throttling_notes(state)
     reloaded = checked is not timed or problem.mode == "train_step"
     if reloaded and not all(np.isfinite(values).all() for values in timed.results().values()):
         return Outcome("wrong", "The timed steps ended in NaN or infinity.")

@@ -15,6 +15,18 @@ def visible_gpu() -> str:
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
 
 
+def visible_gpus() -> list[str]:
+    """The index or UUID of every GPU that this process may use."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return [name.strip() for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name.strip()]
+    return [str(index) for index in range(_read(lambda nvml, _: nvml.nvmlDeviceGetCount()) or 0)]
+
+
+def gpu_id() -> str:
+    """One name for the measured GPU, however a process or its container numbers it."""
+    return str(_read(lambda nvml, gpu: nvml.nvmlDeviceGetUUID(gpu)) or visible_gpu())
+
+
 @cache
 def _device() -> tuple[Any, Any] | None:
     """NVML, and the GPU that CUDA calls number 0."""

@@ -40,7 +40,8 @@ class Trace:
 class Process:
     """What one process measured. `error` is the worst relative error of its two verifications.
 
-    `started_at` is when it began, in seconds since the epoch. Older records lack it.
+    `started_at` is when it began, in seconds since the epoch. `server` differs for each server that was started:
+    processes forked from one share its address layout and hash seed. Older records lack both.
     """
 
     samples_ms: list[float]
@@ -51,6 +52,7 @@ class Process:
     process_memory_mb: float | None
     gpu: GpuState | None = None
     started_at: float | None = None
+    server: str = ""
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,8 @@ def read_records(folder: Path) -> Run:
     run, seen = Run([]), dict[str, Path]()
     for path in record_files(folder):
         try:
+            if not path.is_file():
+                raise ValueError("it is not a plain file")
             if path.stat().st_size > MAX_RECORD_BYTES:
                 raise ValueError(f"it is over {MAX_RECORD_BYTES >> 20} MiB")
             record = Record.from_json(json.loads(path.read_bytes(), parse_constant=_refuse_constant))

@@ -5,23 +5,27 @@ from pathlib import Path
 
 from layerbench.harness.case import Case
 from layerbench.harness.errors import UsageError
+from layerbench.harness.provenance import model_files
 from layerbench.harness.records import Record, read_records
 
 
-def _answers(record: Record, case: Case) -> bool:
+def _answers(record: Record, case: Case, retry: bool) -> bool:
     if record.status == "ok":
         return len(record.processes) >= case.timing.processes
     if record.status == "timeout":
         return record.case.timing.timeout_s >= case.timing.timeout_s
     # What was missing may have been installed since, and finding out costs little.
-    return record.status not in ("unavailable", "invalid")
+    return not retry or record.status not in ("unavailable", "invalid")
 
 
-def finished_records(cases: Sequence[Case], folder: Path) -> dict[str, Record]:
-    """The records that need no measuring again, by identity."""
+def finished_records(cases: Sequence[Case], folder: Path, retry: bool = True) -> dict[str, Record]:
+    """The records that need no measuring again, by identity. With `retry`, those of cases that never started do."""
     stored = {record.case.identity: record for record in read_records(folder).records}
     pairs = [(stored[case.identity], case) for case in cases if case.identity in stored]
     for record, case in pairs:
         if record.status != "invalid" and record.case.seed != case.seed:
             raise UsageError(f"{folder} was measured with seed={record.case.seed}. Give that seed, or another out.")
-    return {case.identity: record for record, case in pairs if _answers(record, case)}
+        if record.files and record.files != (files := model_files(case)):
+            path = next(path for path in (*record.files, *files) if record.files.get(path) != files.get(path))
+            raise UsageError(f"{path} has changed since {folder} was measured. Put it back, or name another out.")
+    return {case.identity: record for record, case in pairs if _answers(record, case, retry)}

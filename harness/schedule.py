@@ -11,6 +11,14 @@ from layerbench.harness.case import Case
 from layerbench.harness.floor import least_flop
 from layerbench.harness.machine import describe_machine
 from layerbench.harness.memory import cannot_fit
+from layerbench.harness.provenance import (
+    Environment,
+    model_files,
+    own_checkout,
+    relevant_variables,
+    save_environment,
+    without_secrets,
+)
 from layerbench.harness.records import Record, save_record
 from layerbench.harness.resume import finished_records
 from layerbench.harness.servers import InProcess, Key, Servers
@@ -22,14 +30,18 @@ Progress = Callable[[float, float, str], None]
 GPU_REFERENCE_FLOP = 3e9
 """Below this, the CPU has the reference before CUDA would have started."""
 MIN_UNTIMED_TIMEOUT_S = 600.0
-ON_CPU: Key = ("numpy", "cpu")
+ON_CPU, ON_GPU = Key("numpy", "cpu"), Key("cupy", "gpu")
 WAITING = "waiting for another run"
 
 
 def _reference_key(rivals: Sequence[Case]) -> Key:
     flop = least_flop(rivals[0].problem())
     on_gpu = flop > GPU_REFERENCE_FLOP and any(case.device == "gpu" for case in rivals)
-    return ("cupy", "gpu") if on_gpu else ON_CPU
+    return ON_GPU if on_gpu else ON_CPU
+
+
+def _key(case: Case) -> Key:
+    return Key(case.framework, case.device, case.python)
 
 
 class _Scheduler:
@@ -37,22 +49,33 @@ class _Scheduler:
         self._servers, self._folder, self._progress = servers, folder, progress
         self._done, self._total = 0, total
         self.records: dict[str, Record] = {}
+        self._environments: dict[Key, str] = {}
         servers.on_wait = lambda: progress(self._done, self._total, WAITING)
+
+    def _new_record(self, case: Case) -> Record:
+        record = Record(case, "ok", machine=describe_machine(), variables=relevant_variables(), files=model_files(case))
+        if not case.framework:
+            return record
+        probe = self._servers.probe(*(key := _key(case)))
+        if probe.python and key not in self._environments:
+            environment = Environment(probe.python, probe.packages, own_checkout())
+            self._environments[key] = save_environment(self._folder, environment)
+        return replace(record, libraries=probe.libraries, environment=self._environments.get(key, ""))
 
     def _record(self, case: Case, outcome: Outcome, so_far: Record | None = None) -> Record:
         """The case's record with one more outcome in it."""
-        libraries = self._servers.probe(case.framework, case.device).libraries if case.framework else {}
-        record = so_far or Record(case, "ok", libraries=libraries, machine=describe_machine())
+        record = so_far or self._new_record(case)
         return replace(
             record,
             status=outcome.status,
-            reason=outcome.reason,
+            reason=without_secrets(outcome.reason),
             processes=[*record.processes, *filter(None, [outcome.process])] if outcome.status == "ok" else [],
             trace=outcome.trace or record.trace,
             choice=outcome.choice or record.choice,
             search_s=outcome.search_s or record.search_s,
             notes=list(dict.fromkeys(record.notes + outcome.notes)),
-            log=outcome.log,
+            log=without_secrets(outcome.log),
+            layer_ms=(record.layer_ms or outcome.layer_ms) if outcome.status == "ok" else [],
             measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
         )
 
@@ -70,9 +93,9 @@ class _Scheduler:
         if not case.framework:
             other = "gpu" if case.device == "cpu" else "cpu"
             return Outcome("unsupported", f"{case.impl.name} runs only on a {other.upper()}. Try device={other}.")
-        if reason := self._servers.probe(case.framework, case.device).reason:
+        if reason := self._servers.probe(*_key(case)).reason:
             return Outcome("unavailable", reason)
-        outcome = self._untimed(Task("screen", case.framework, case.device, case), case)
+        outcome = self._untimed(Task("screen", case.framework, case.device, case, python=case.python), case)
         if outcome.status == "ok" and (reason := cannot_fit(case.problem(), case.device)):
             return Outcome("out_of_memory", reason)
         return outcome
@@ -96,12 +119,12 @@ class _Scheduler:
         key = _reference_key(rivals)
         if self._servers.probe(*key).reason:
             key = ON_CPU
-        outcome = self._untimed(Task("reference", *key, rivals[0], data), rivals[0])
+        outcome = self._untimed(Task("reference", key.framework, key.device, rivals[0], data), rivals[0])
         return replace(outcome, reason=f"The reference failed. {outcome.reason}")
 
     def _measure_once(self, case: Case, data: str, so_far: Record | None) -> Record:
         choice = so_far.choice if so_far else None
-        task = Task("measure", case.framework, case.device, case, data, choice, trace=not so_far)
+        task = Task("measure", case.framework, case.device, case, data, choice, trace=not so_far, python=case.python)
         outcome = self._servers.execute(task, case.timing.timeout_s)
         # A search gives only its choice, which a fresh process then measures.
         if outcome.status == "ok" and outcome.process is None:
@@ -110,7 +133,7 @@ class _Scheduler:
         return self._record(case, outcome, so_far)
 
     def contest(self, rivals: Sequence[Case]) -> None:
-        with tempfile.TemporaryDirectory(prefix="layerbench-") as data:
+        with tempfile.TemporaryDirectory(dir=self._servers.folder) as data:
             self._progress(self._done, self._total, "reference")
             outcome = self._reference(rivals, data)
             if outcome.status != "ok":
@@ -121,6 +144,8 @@ class _Scheduler:
 
     def _take_turns(self, rivals: list[Case], data: str) -> None:
         unfinished: dict[str, Record] = {}
+        # A server's workers share its address layout, whose luck would pass for a difference between interpreters.
+        renewed = {_key(case) for case in rivals} if len({case.python for case in rivals}) > 1 else set()
         try:
             while rivals:
                 for case in rivals:
@@ -135,6 +160,8 @@ class _Scheduler:
                         del unfinished[case.identity]
                 # Each round starts with another rival, so that none always follows the same one.
                 rivals = [case for case in rivals[1:] + rivals[:1] if case.identity in unfinished]
+                for key in renewed if rivals else ():
+                    self._servers.stop(key)
         except KeyboardInterrupt:
             for record in unfinished.values():
                 self._save(record)
@@ -151,7 +178,7 @@ def run(
     """Measure the cases, writing each record to `folder` as its case ends. With `resume`, finished ones are kept."""
     kept = finished_records(cases, folder) if resume else {}
     pending = [case for case in cases if case.identity not in kept]
-    keys = [(case.framework, case.device) for case in pending if case.framework]
+    keys = [_key(case) for case in pending if case.framework]
     contests: dict[str, list[Case]] = defaultdict(list)
     for case in pending:
         contests[case.contest].append(case)

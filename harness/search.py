@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from layerbench.harness.case import Case
+from layerbench.harness.cold_cache import cache_flush
 from layerbench.harness.tasks import Outcome, load_example
 from layerbench.impls.base import Implementation, Prepared
 from layerbench.impls.check import verify
@@ -29,7 +30,8 @@ def search(build: Callable[[Mapping[str, Any]], Implementation], case: Case, dat
         prepared.load(example.weights, for_timing(example.inputs))
         return prepared
 
-    ranking, wrong = rank(range(len(candidates)), make, Sampling(case.timing.kind, BUDGET_S)), list[str]()
+    flush = cache_flush(case.device) if case.timing.cold_cache else None
+    ranking, wrong = rank(range(len(candidates)), make, Sampling(case.timing.kind, BUDGET_S, None, flush)), list[str]()
     for options in (candidates[index] for index in ranking.fastest_first()):
         if not (failure := verify(build(options).prepare(checked), checked, example).failure):
             return Outcome(choice=dict(options), search_s=time.perf_counter() - started, notes=wrong)

@@ -22,7 +22,7 @@ from layerbench.harness.decode import decode
 from layerbench.harness.tasks import Task
 from layerbench.harness.worker import perform
 from layerbench.impls.base import Unavailable
-from layerbench.impls.sharing import sharing
+from layerbench.impls.sharing import holding_cores, sharing
 
 PR_SET_PDEATHSIG = 1
 
@@ -31,11 +31,13 @@ def _die_with_parent(how: signal.Signals) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(how))
 
 
-def _work(task: Task, log: str, outcome: str) -> NoReturn:
+def _work(task: Task, log: str, outcome: str, server: int) -> NoReturn:
     code = 1
     try:
         os.setpgid(0, 0)
         _die_with_parent(signal.SIGKILL)
+        if os.getppid() != server:
+            os._exit(code)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
@@ -55,16 +57,16 @@ def _work(task: Task, log: str, outcome: str) -> NoReturn:
 def turn_for(task: Task, flag: Path | None = None) -> AbstractContextManager[None]:
     """Runs on different GPUs, or pinned to different cores, do not wait for each other."""
     if task.device == "gpu" and task.kind != "screen":
-        return sharing(nvml.visible_gpu(), flag=flag)
+        return sharing(task.gpu or nvml.visible_gpu(), flag=flag)
     if task.kind in ("reference", "measure"):
-        return sharing(f"cores {sorted(os.sched_getaffinity(0))}", exclusive=True, flag=flag)
+        return holding_cores(os.sched_getaffinity(0), flag)
     return nullcontext()
 
 
 def serve(framework: str, device: str) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    worker = 0
+    worker, server = 0, os.getpid()
 
     def reply(message: dict[str, Any]) -> None:
         replies.write(json.dumps(message) + "\n")
@@ -93,14 +95,14 @@ def serve(framework: str, device: str) -> None:
         request = json.loads(line)
         task = decode(Task, request["task"])
         # A user's module may touch the GPU as it is imported, so only ours are imported ahead.
-        if task.case and task.case.built_in and task.kind == "screen":
+        if task.case and task.case.built_in and task.kind in ("screen", "measure"):
             with suppress(Exception):
                 importlib.import_module(task.case.target.rpartition(".")[0])
         gc.freeze()
         with turn_for(task, Path(request["waiting"])):
             if (worker := os.fork()) == 0:
                 replies.close()
-                _work(task, request["log"], request["outcome"])
+                _work(task, request["log"], request["outcome"], server)
             with suppress(OSError):
                 os.setpgid(worker, worker)
             reply({"pid": worker})

@@ -5,14 +5,14 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from unittest.mock import patch
 
 import psutil
@@ -20,16 +20,29 @@ import psutil
 from layerbench.harness import nvml
 from layerbench.harness.decode import decode
 from layerbench.harness.frameworks import worker_environment
+from layerbench.harness.interpreters import Interpreter, other_interpreter, this_interpreter
 from layerbench.harness.memory import spare_bytes
+from layerbench.harness.scratch import blame_the_disk, scratch_folder
+from layerbench.harness.server import turn_for
 from layerbench.harness.tasks import Outcome, Task
 from layerbench.harness.worker import perform
-from layerbench.impls.base import Device
+from layerbench.impls.base import Device, Unavailable
 
-Key = tuple[str, Device]
 START_TIMEOUT_S = 300.0
 POLL_S = 0.1
+LAST_WORD_S = 0.5
+"""A batch system signals all of a job's processes. The scheduler's signal gets this long to come, before a worker's
+death is held against its case."""
 LOG_BYTES = 16 << 10
 NO_GPU = "No NVIDIA GPU was found. Run layerbench doctor if this machine has one."
+
+
+class Key(NamedTuple):
+    """What a server is for. `python` is empty for this interpreter."""
+
+    framework: str
+    device: Device
+    python: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,8 @@ class Probe:
 
     reason: str | None
     libraries: dict[str, str] = field(default_factory=dict)
+    python: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
 
 
 def _tail(path: Path) -> str:
@@ -54,16 +69,24 @@ def _resident_bytes(pid: int) -> int:
     return 0
 
 
+def _under(python: str, probed: Outcome) -> str:
+    """Why another interpreter cannot run a framework. Without NumPy its server cannot even start."""
+    if probed.status == "crashed" and (lines := probed.log.strip().splitlines()):
+        return f"No worker starts under {python} ({lines[-1][:200]}). Install NumPy 2 and the framework there."
+    return f"Under {python}, {probed.reason}"
+
+
 class _Server:
-    def __init__(self, key: Key, folder: Path) -> None:
+    def __init__(self, key: Key, interpreter: Interpreter, folder: Path) -> None:
+        self.name = uuid.uuid4().hex[:8]
         self._log, self._outcome = folder / "worker.log", folder / "outcome.json"
         self._waiting = folder / "waiting"
         self._own_log, self._unread, self._worker = folder / "server.log", b"", 0
-        environment = os.environ | worker_environment(*key) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        environment = os.environ | worker_environment(*key[:2]) | {"PYTHONPATH": os.pathsep.join(interpreter.path)}
         with self._own_log.open("wb") as log:
             # In a session of its own, so that Ctrl-C reaches only the scheduler, which then stops it.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-X", "faulthandler", "-m", "layerbench.harness.server", *key],
+                [interpreter.executable, "-P", "-u", "-X", "faulthandler", "-m", "layerbench.harness.server", *key[:2]],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -89,6 +112,7 @@ class _Server:
         self._log.unlink(missing_ok=True)
         self._waiting.unlink(missing_ok=True)
         files = {"log": self._log, "outcome": self._outcome, "waiting": self._waiting}
+        task = replace(task, gpu=nvml.gpu_id()) if task.device == "gpu" else task
         request = {"task": asdict(task)} | {name: str(path) for name, path in files.items()}
         unsent = memoryview(json.dumps(request).encode() + b"\n")
         with suppress(BrokenPipeError):
@@ -132,14 +156,18 @@ class _Server:
             ended = self._await_reply(timeout_s, on_wait, check_worker)
         except BrokenPipeError:
             self.close()
+            time.sleep(LAST_WORD_S)
             return Outcome("crashed", "Its server died or hung. Run layerbench doctor.", log=_tail(self._own_log))
         self._worker = 0
         if ended["exit"] == 0 and self._outcome.exists():
             outcome = self._read_outcome()
         else:
             code = ended["exit"]
+            time.sleep(LAST_WORD_S if code < 0 and not stopped else 0)
             how = f"was killed by {signal.Signals(-code).name}" if -32 < code < 0 else f"exited with code {code}"
             outcome = stopped or Outcome("crashed", f"The worker {how}. Rerun it with in_process=true to debug it.")
+        if outcome.process:
+            outcome = replace(outcome, process=replace(outcome.process, server=self.name))
         return outcome if outcome.status == "ok" else replace(outcome, log=_tail(self._log))
 
     def _read_outcome(self) -> Outcome:
@@ -168,11 +196,16 @@ class _Server:
 
 
 class Servers:
-    """One server for each framework and device, started when first needed. Leaving the `with` ends them all."""
+    """One server for each `Key`, started when first needed. Leaving the `with` ends them all.
+
+    `folder` is for temporary files, and goes with them.
+    """
 
     def __init__(self) -> None:
         self.on_wait: Callable[[], None] = lambda: None
-        self._folder = tempfile.TemporaryDirectory(prefix="layerbench-")
+        self._cleanup = ExitStack()
+        self.folder = self._cleanup.enter_context(scratch_folder())
+        self._interpreters = {"": this_interpreter()}
         self._servers: dict[Key, _Server] = {}
         self._probes: dict[Key, Probe] = {}
 
@@ -182,36 +215,53 @@ class Servers:
     def __exit__(self, *_: object) -> None:
         for server in self._servers.values():
             server.close()
-        self._folder.cleanup()
+        self._cleanup.close()
 
     def _server(self, key: Key) -> _Server:
         if key not in self._servers or self._servers[key].process.poll() is not None:
-            if dead := self._servers.get(key):
-                dead.close()
-            self._servers[key] = _Server(key, Path(tempfile.mkdtemp(dir=self._folder.name)))
+            self.stop(key)
+            if key.python not in self._interpreters:
+                self._interpreters[key.python] = other_interpreter(key.python, self.folder / "lent")
+            self._servers[key] = _Server(key, self._interpreters[key.python], Path(tempfile.mkdtemp(dir=self.folder)))
         return self._servers[key]
 
-    def start(self, keys: Iterable[Key]) -> None:
+    def stop(self, key: Key) -> None:
+        """Its next task gets a new server."""
+        if key in self._servers:
+            self._servers[key].close()
+            del self._servers[key]
+
+    def _collect(self, server: _Server, timeout_s: float) -> Outcome:
+        outcome = server.collect(timeout_s, self.on_wait)
+        if outcome.status == "crashed":
+            blame_the_disk(self.folder, outcome.reason)
+        return outcome
+
+    def start(self, keys: Iterable[Key | tuple[str, Device]]) -> None:
         """Start and probe these side by side, so that no import is under way while a case is timed."""
         pending = {}
-        for key in dict.fromkeys(keys):
-            if key[1] == "gpu" and not nvml.gpu_name():
+        for key in dict.fromkeys(Key(*key) for key in keys):
+            if key.device == "gpu" and not nvml.gpu_name():
                 self._probes[key] = Probe(NO_GPU)
             elif key not in self._probes:
-                pending[key] = self._server(key)
-                pending[key].send(Task("probe", *key))
+                try:
+                    pending[key] = self._server(key)
+                    pending[key].send(Task("probe", key.framework, key.device, python=key.python))
+                except Unavailable as error:
+                    self._probes[key] = Probe(str(error))
         for key, server in pending.items():
-            outcome = server.collect(START_TIMEOUT_S, self.on_wait)
-            self._probes[key] = Probe(outcome.reason or None, outcome.libraries)
+            outcome = self._collect(server, START_TIMEOUT_S)
+            reason = _under(key.python, outcome) if key.python and outcome.reason else outcome.reason
+            self._probes[key] = Probe(reason or None, outcome.libraries, outcome.python, outcome.packages)
 
-    def probe(self, framework: str, device: Device) -> Probe:
-        self.start([(framework, device)])
-        return self._probes[framework, device]
+    def probe(self, framework: str, device: Device, python: str = "") -> Probe:
+        self.start([key := Key(framework, device, python)])
+        return self._probes[key]
 
     def execute(self, task: Task, timeout_s: float) -> Outcome:
-        server = self._server((task.framework, task.device))
+        server = self._server(Key(task.framework, task.device, task.python))
         server.send(task)
-        return server.collect(timeout_s, self.on_wait)
+        return self._collect(server, timeout_s)
 
 
 class InProcess(Servers):
@@ -222,7 +272,8 @@ class InProcess(Servers):
     def execute(self, task: Task, timeout_s: float) -> Outcome:
         if task.kind != "measure":
             return super().execute(task, timeout_s)
-        with patch.dict(os.environ, worker_environment(task.framework, task.device)):
+        turn = turn_for(replace(task, gpu=nvml.gpu_id()))
+        with turn, patch.dict(os.environ, worker_environment(task.framework, task.device)):
             # Tracing would take CUPTI away from the user's profiler.
             outcome = perform(replace(task, trace=False), catch_crashes=False)
         if outcome.process is None:

@@ -13,12 +13,15 @@ from layerbench.impls.base import Device
 from layerbench.impls.check import Example
 
 TaskKind = Literal["probe", "screen", "reference", "measure"]
-PARTS = ("weights", "inputs", "expected", "slack")
+PARTS = ("weights", "inputs", "expected", "slack", "leeway")
 
 
 @dataclass(frozen=True)
 class Task:
-    """`data` is the folder of the contest's examples. `choice` is None until any search has been made."""
+    """`data` is the folder of the contest's examples. `choice` is None until any search has been made.
+
+    `python` is another interpreter to run under, and `gpu` the name by which runs take turns on the GPU.
+    """
 
     kind: TaskKind
     framework: str
@@ -27,6 +30,8 @@ class Task:
     data: str = ""
     choice: dict[str, Any] | None = None
     trace: bool = False
+    python: str = ""
+    gpu: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     libraries: dict[str, str] = field(default_factory=dict)
     log: str = ""
+    python: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
+    layer_ms: list[float] = field(default_factory=list)
 
 
 def save_example(folder: Path, index: int, example: Example) -> None:

@@ -1,6 +1,7 @@
 """Carries out one task. It needs only NumPy and the task's framework."""
 
 import importlib
+import platform
 import sys
 import traceback
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import Any
 from layerbench.harness import frameworks
 from layerbench.harness.case import Case
 from layerbench.harness.measure import MemoryGauge, measure
+from layerbench.harness.provenance import installed_packages
 from layerbench.harness.search import search
 from layerbench.harness.tasks import Outcome, Task, save_example
 from layerbench.impls.base import Implementation, Unavailable, Unsupported
@@ -31,7 +33,9 @@ class BadTarget(Exception):
 
 def build(case: Case, choice: Mapping[str, Any]) -> Implementation:
     module_name, _, class_name = case.target.rpartition(".")
-    sys.path += [folder for folder in (*case.config_dirs, str(Path.cwd())) if folder not in sys.path]
+    # Never for a class of ours: the current folder may be someone else's run.
+    if not case.built_in:
+        sys.path += [folder for folder in (*case.config_dirs, str(Path.cwd())) if folder not in sys.path]
     try:
         factory = getattr(importlib.import_module(module_name), class_name, None)
     except ModuleNotFoundError as error:
@@ -53,7 +57,9 @@ def _perform(task: Task) -> Outcome:
     case = task.case
     if case is None:
         frameworks.start(task.framework, task.device)
-        return Outcome(libraries=frameworks.library_versions(task.framework, task.device))
+        libraries = frameworks.library_versions(task.framework, task.device)
+        libraries |= {"python": platform.python_version()} if task.python else {}
+        return Outcome(libraries=libraries, python=platform.python_version(), packages=installed_packages())
     if task.kind == "screen":
         reason = build(case, {}).unsupported(case.problem())
         return Outcome("unsupported", reason) if reason else Outcome()

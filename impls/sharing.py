@@ -4,19 +4,57 @@ import fcntl
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+DOORS = 1 << 20
+"""In the cores' file, byte n stands for core n, and byte DOORS + n for the right to wait for it."""
+
+
+def _open_lock(name: str, suffix: str) -> int:
+    """One file for all the users of this machine. Not under TMPDIR, which a batch system sets for each job."""
+    folder = os.environ.get("LAYERBENCH_LOCKS") or ("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
+    path = Path(folder, f"layerbench-{hashlib.sha256(name.encode()).hexdigest()[:8]}.{suffix}")
+    flags = os.O_RDWR | os.O_NOFOLLOW
+    try:
+        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, 0o666)
+    except FileExistsError:
+        try:
+            # Linux refuses O_CREAT on another user's file in /tmp.
+            return os.open(path, flags)
+        except PermissionError:
+            return os.open(f"{path}-{os.getuid()}", flags | os.O_CREAT, 0o600)
+    os.fchmod(descriptor, 0o666)
+    return descriptor
+
+
+@contextmanager
+def holding_cores(cores: Iterable[int], flag: Path | None = None) -> Iterator[None]:
+    """Have these cores alone, among runs that use any of them. The file `flag` exists during any wait."""
+    descriptor, ordered = _open_lock("cores", "bytes"), sorted(cores)
+    try:
+        # Always in one order, so that two who want the same cores cannot each hold some.
+        for byte in (*(DOORS + core for core in ordered), *ordered):
+            try:
+                fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+            except (BlockingIOError, PermissionError):
+                if flag:
+                    flag.touch()
+                fcntl.lockf(descriptor, fcntl.LOCK_EX, 1, byte)
+        fcntl.lockf(descriptor, fcntl.LOCK_UN, 0, DOORS)
+        if flag:
+            flag.unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class _Share:
     """A readers-writer lock. Whoever waits to be alone holds the door, so that newcomers cannot starve it."""
 
     def __init__(self, name: str, how: int, flag: Path | None) -> None:
-        # Not in the cache folder, which the machines of a cluster may share.
-        stem = Path(tempfile.gettempdir(), f"layerbench-{os.getuid()}-{hashlib.sha256(name.encode()).hexdigest()[:8]}")
-        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-        self._door, self._room = (os.open(stem.with_suffix(part), flags, 0o600) for part in (".door", ".room"))
+        self._door, self._room = _open_lock(name, "door"), _open_lock(name, "room")
         self.how, self._flag, self.had_company = how, flag, False
 
     def _lock(self, descriptor: int, how: int, wanted: int) -> None:

@@ -22,11 +22,15 @@ SLOW_RUN_S = 0.1
 
 @dataclass(frozen=True)
 class Sampling:
-    """`steps`, if set, times exactly that many steps, however long they take."""
+    """`steps`, if set, times exactly that many steps, however long they take.
+
+    `flush` is called before each sample, outside its time.
+    """
 
     kind: Kind = "latency"
     budget_s: float = 0.5
     steps: int | None = None
+    flush: Callable[[], None] | None = None
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -46,6 +50,8 @@ def sample(prepared: Prepared, sampling: Sampling, clock: Callable[[], float] = 
     step, wait = prepared.step, prepared.wait
 
     def timed(steps: int) -> float:
+        if sampling.flush:
+            sampling.flush()
         start = clock()
         for _ in range(steps):
             step()

@@ -9,10 +9,12 @@ from typing import Any
 import pandas as pd
 
 from layerbench.harness.case import override_text
+from layerbench.harness.cluster import launch
 from layerbench.harness.errors import UsageError
 from layerbench.harness.expand import expand
 from layerbench.harness.folders import claim_folder
 from layerbench.harness.records import read_records
+from layerbench.harness.resume import finished_records
 from layerbench.harness.schedule import run
 from layerbench.reports.table import results_table
 
@@ -52,13 +54,19 @@ def benchmark(*overrides: str, config_dir: str | os.PathLike[str] | None = None,
     With `out`, the records, CSV and report are kept in that folder. Bad arguments raise `UsageError`.
     """
     plan = expand([*overrides, *_overrides(keys)], [os.fspath(config_dir)] if config_dir else [], multirun=True)
-    if plan.out is None:
+    if plan.out is None and not plan.launcher:
         with tempfile.TemporaryDirectory(prefix="layerbench-") as scratch:
             return results_table(run(plan.cases, Path(scratch), in_process=plan.in_process))
     from layerbench.reports.write import write_report
 
-    folder = claim_folder(plan)
-    records = run(plan.cases, folder, plan.resume, plan.in_process)
-    if records:
-        write_report({folder.resolve().name: read_records(folder)}, folder / "report.html")
+    with claim_folder(plan) as folder:
+        if not plan.launcher:
+            records = run(plan.cases, folder, plan.resume, plan.in_process)
+        elif failures := launch(plan, folder):
+            raise RuntimeError("\n".join([*failures, f"To go on, add resume=True and out={str(folder)!r}."]))
+        else:
+            stored = finished_records(plan.cases, folder, retry=False)
+            records = [stored[case.identity] for case in plan.cases]
+        if records:
+            write_report({folder.resolve().name: read_records(folder)}, folder / "report.html")
     return results_table(records)

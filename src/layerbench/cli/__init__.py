@@ -11,6 +11,7 @@ COMMANDS = {
     "run": "verify and time cases, and write a report; with no arguments, the quick sweep",
     "report": "draw one or more runs, or asv's results",
     "compare": "find the cases that became slower, larger or broken between two runs",
+    "replay": "measure a run's cases again here, and say which figures and rankings hold",
     "doctor": "say what can run here, why the rest cannot, and what mends it",
 }
 INTERRUPTED = 130

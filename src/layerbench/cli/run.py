@@ -5,7 +5,7 @@ import shlex
 import signal
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -16,6 +16,7 @@ from layerbench.cli.run_help import run_help
 from layerbench.cli.show_config import show_config
 from layerbench.harness import contention
 from layerbench.harness.case import Case
+from layerbench.harness.cluster import launch
 from layerbench.harness.compose import composer_for
 from layerbench.harness.errors import UsageError
 from layerbench.harness.expand import Plan, expand
@@ -67,27 +68,35 @@ def _how_to_resume(folder: Path) -> str:
     return f"add resume=true {shlex.quote(f'out={folder}')} to the same command"
 
 
-def _measure(plan: Plan, folder: Path) -> bool:
-    """Whether the run went to its end. A batch system's SIGTERM is taken as Ctrl-C."""
+def _measure(plan: Plan, folder: Path, go_on: str) -> int | None:
+    """An exit code, unless the run went to its end. A batch system's SIGTERM is taken as Ctrl-C."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    failures: list[str] = []
     try:
         with progress_bar(wanted=not plan.in_process) as progress:
-            run(plan.cases, folder, plan.resume, plan.in_process, progress)
+            if plan.launcher:
+                failures = launch(plan, folder, progress)
+            else:
+                run(plan.cases, folder, plan.resume, plan.in_process, progress)
     except KeyboardInterrupt:
-        return False
+        return INTERRUPTED
     except OSError as error:
         if plan.in_process:
             raise
-        raise UsageError(f"The run stopped: {error}. Mend that, then {_how_to_resume(folder)}.") from None
+        raise UsageError(f"The run stopped: {error}. Mend that, then {go_on}.") from None
     finally:
         signal.signal(signal.SIGTERM, previous)
-    return True
+    for line in failures:
+        print(line, file=sys.stderr)
+    return 1 if failures else None
 
 
 def _conclude(plan: Plan, folder: Path) -> list[Record]:
     """Name the winners among the plan's cases, and write the report of all that the folder holds."""
     stored, asked = read_records(folder), {case.identity for case in plan.cases}
     records = [record for record in stored.records if record.case.identity in asked]
+    for line in stored.skipped:
+        print(line, file=sys.stderr)
     if records:
         from layerbench.reports.terminal import print_winners
         from layerbench.reports.write import write_report
@@ -107,6 +116,21 @@ def exit_code(records: Sequence[Record]) -> int:
     return 1 if statuses & set(FAILURES) else 0 if "ok" in statuses else 3
 
 
+def carry_out(
+    plan: Plan, how_to_resume: Callable[[Path], str] = _how_to_resume
+) -> tuple[Path, list[Record], int | None]:
+    """Measure and report. Gives the folder, the plan's records, and an exit code if the run did not go to its end."""
+    with claim_folder(plan) as folder:
+        jobs = f", through {plan.launcher.cluster} jobs" if plan.launcher else ""
+        print(f"{_headline(plan, _pending(plan))}{jobs}. Records go to {folder}", flush=True)
+        stopped = _measure(plan, folder, how_to_resume(folder))
+        records = _conclude(plan, folder)
+    if stopped:
+        what = "Interrupted" if stopped == INTERRUPTED else "The run is unfinished"
+        print(f"{what}. To go on, {how_to_resume(folder)}.", file=sys.stderr)
+    return folder, records, stopped
+
+
 def main(arguments: Sequence[str]) -> int:
     options = _parse(arguments)
     if options.help:
@@ -116,18 +140,12 @@ def main(arguments: Sequence[str]) -> int:
         show_config(options)
         return 0
     plan = expand(options.overrides, options.config_dir, options.multirun)
-    pending = _pending(plan)
     if options.dry_run:
+        pending = _pending(plan)
         print(_headline(plan, pending), *_breakdown(pending), sep="\n")
         return 0
     if not plan.cases:
         print("This shard has no cases: there are more shards than problems. Use fewer shards.")
         return 3
-    folder = claim_folder(plan)
-    print(f"{_headline(plan, pending)}. Records go to {folder}", flush=True)
-    finished = _measure(plan, folder)
-    records = _conclude(plan, folder)
-    if not finished:
-        print(f"Interrupted. To go on, {_how_to_resume(folder)}.", file=sys.stderr)
-        return INTERRUPTED
-    return exit_code(records)
+    _, records, stopped = carry_out(plan)
+    return stopped or exit_code(records)

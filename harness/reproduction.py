@@ -1,0 +1,135 @@
+"""A run beside its replay: which figures hold, which rankings changed, and how the machines differ."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import permutations
+from pathlib import Path
+from typing import Literal
+
+from layerbench.harness.provenance import read_environment
+from layerbench.harness.records import FAILURES, Record
+from layerbench.harness.summary import Summary, summarise
+
+Verdict = Literal["fails", "differs", "too noisy", "cannot run here", "runs only here", "holds"]
+MEMORY_SLACK_MB = {"cpu": 25.0, "gpu": 1.0}
+"""What libraries and allocators vary by."""
+Differences = dict[str, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Figure:
+    before: float
+    after: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A case that was measured on one side at least. It has figures only if it was on both."""
+
+    before: Record
+    after: Record
+    verdict: Verdict
+    time: Figure | None = None
+    memory: Figure | None = None
+
+
+@dataclass(frozen=True)
+class Reversal:
+    """Of two rivals, `was_faster` led beyond both intervals, and now `is_faster` does."""
+
+    was_faster: Pair
+    is_faster: Pair
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """`rankings` counts the problems that had rivals on both sides. `reversals` has a list for each that changed."""
+
+    pairs: list[Pair]
+    rankings: int
+    reversals: list[list[Reversal]]
+    tolerance: float
+
+    @property
+    def exit_code(self) -> int:
+        verdicts = {pair.verdict for pair in self.pairs}
+        return 1 if self.reversals or verdicts & {"fails", "differs"} else 0 if "holds" in verdicts else 3
+
+
+def _leads(first: Summary, second: Summary) -> bool:
+    return first.ci_high_ms < second.ci_low_ms
+
+
+def _within(before: float, after: float, tolerance: float) -> bool:
+    return max(before, after) <= min(before, after) * (1 + tolerance)
+
+
+def _pair(before: Record, after: Record, old: Summary | None, new: Summary | None, tolerance: float) -> Pair:
+    if not old:
+        return Pair(before, after, "runs only here")
+    if not new:
+        return Pair(before, after, "fails" if after.status in FAILURES else "cannot run here")
+    verdict: Verdict = "holds"
+    if not _within(old.median_ms, new.median_ms, tolerance):
+        verdict = "differs" if _leads(old, new) or _leads(new, old) else "too noisy"
+    time, memory = Figure(old.median_ms, new.median_ms, verdict), None
+    if old.peak_memory_mb is not None and new.peak_memory_mb is not None:
+        peaks = old.peak_memory_mb, new.peak_memory_mb
+        same = _within(*peaks, tolerance) or abs(peaks[0] - peaks[1]) <= MEMORY_SLACK_MB[after.case.device]
+        memory = Figure(*peaks, "holds" if same else "differs")
+    return Pair(before, after, "differs" if memory and memory.verdict == "differs" else verdict, time, memory)
+
+
+def _reversals(rivals: Sequence[tuple[Pair, Summary, Summary]]) -> Iterator[Reversal]:
+    for (first, first_old, first_new), (second, second_old, second_new) in permutations(rivals, 2):
+        if _leads(first_old, second_old) and _leads(second_new, first_new):
+            yield Reversal(first, second)
+
+
+def reproduce(before: Sequence[Record], after: Sequence[Record], tolerance: float) -> Reproduction:
+    """A figure holds if it is within `tolerance` of the old one. Beyond that it differs, unless the intervals meet."""
+    replayed = {record.case.identity: record for record in after}
+    pairs: list[Pair] = []
+    contests: dict[tuple[str, str], list[tuple[Pair, Summary, Summary]]] = defaultdict(list)
+    for record in before:
+        if again := replayed.get(record.case.identity):
+            old, new = summarise(record), summarise(again)
+            if old or new:
+                pairs.append(_pair(record, again, old, new, tolerance))
+            if old and new:
+                contests[record.case.contest, record.case.device].append((pairs[-1], old, new))
+    ranked = [sorted(rivals, key=lambda rival: rival[1].median_ms) for rivals in contests.values() if len(rivals) > 1]
+    return Reproduction(
+        pairs, len(ranked), [found for rivals in ranked if (found := list(_reversals(rivals)))], tolerance
+    )
+
+
+def _differences(sides: Sequence[Sequence[dict[str, str]]]) -> Differences:
+    """Each side has the facts of each of its records. Those that are the same for a case on both sides are left out."""
+    found: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for old, new in zip(*sides, strict=True):
+        for name in dict.fromkeys([*old, *new]) if old != new else ():
+            if old.get(name) != new.get(name):
+                found[name][0].add(old.get(name, "none"))
+                found[name][1].add(new.get(name, "none"))
+    return {name: (", ".join(sorted(old)), ", ".join(sorted(new))) for name, (old, new) in found.items()}
+
+
+def machine_differences(pairs: Sequence[Pair]) -> Differences:
+    """Hardware, drivers, the checkout, the libraries that were measured, and variables."""
+
+    def facts(record: Record, pair: Pair) -> dict[str, str]:
+        known = asdict(record.machine) | record.variables | (record.libraries if pair.time else {})
+        return {name: str(value) for name, value in known.items() if value is not None}
+
+    return _differences([[facts(pair.before, pair) for pair in pairs], [facts(pair.after, pair) for pair in pairs]])
+
+
+def package_differences(pairs: Sequence[Pair], before: Path, after: Path) -> Differences | None:
+    """None if the runs in these folders have no package lists to compare."""
+    names = {(pair.before.environment, pair.after.environment) for pair in pairs}
+    read = [(read_environment(before, old), read_environment(after, new)) for old, new in sorted(names)]
+    lists = [(old.packages, new.packages) for old, new in read if old and new]
+    return _differences(list(zip(*lists, strict=True))) if lists else None

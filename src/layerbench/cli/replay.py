@@ -1,0 +1,85 @@
+"""`layerbench replay`."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from layerbench.cli import COMMANDS
+from layerbench.cli.run import carry_out
+from layerbench.harness.errors import UsageError
+from layerbench.harness.expand import Plan
+from layerbench.harness.overrides import MAX_CASES, too_many_cases
+from layerbench.harness.records import Record, load_run
+from layerbench.harness.replay import select_cases
+from layerbench.harness.reproduction import machine_differences, package_differences, reproduce
+from layerbench.impls.files import write_atomically
+from layerbench.reports import replayed
+
+LINES_SHOWN = 12
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="layerbench replay", description=COMMANDS["replay"])
+    parser.add_argument("run", type=Path, metavar="RUN", help="a folder that layerbench run wrote")
+    parser.add_argument("-o", "--out", type=Path, metavar="DIR", help="the new run's folder (a new one under runs/)")
+    parser.add_argument("--resume", action="store_true", help="measure only what DIR lacks")
+    parser.add_argument(
+        "--tolerance", type=float, default=10, metavar="PERCENT", help="how far a figure may move and still hold (10)"
+    )
+    parser.add_argument(
+        "--trust", action="store_true", help="import the classes and start the interpreters that the run names"
+    )
+    parser.add_argument(
+        "--config-dir", action="append", default=[], metavar="DIR", help="also look for those classes in DIR"
+    )
+    options = parser.parse_args(arguments)
+    if not 0.01 <= options.tolerance <= 1000:
+        raise UsageError(f"--tolerance {options.tolerance:g} is out of range. Give a percentage from 0.01 to 1000.")
+    if options.resume and not options.out:
+        raise UsageError("--resume needs the replay to go on with. Add -o DIR.")
+    if options.out and options.out.resolve() == options.run.resolve():
+        raise UsageError(f"{options.out} is the run that is replayed. Name another folder with -o.")
+    if missing := [folder for folder in options.config_dir if not Path(folder).is_dir()]:
+        raise UsageError(f"--config-dir {missing[0]} is not a folder. Name the one that holds the run's classes.")
+    return options
+
+
+def _records(folder: Path) -> list[Record]:
+    run = load_run(folder)
+    for line in run.skipped:
+        print(line, file=sys.stderr)
+    if len(run.records) > MAX_CASES:
+        raise too_many_cases()
+    return run.records
+
+
+def _how_to_resume(folder: Path) -> str:
+    return f"add --resume -o {shlex.quote(str(folder))} to the same command"
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parse(arguments)
+    before = _records(options.run)
+    selection = select_cases(before, options.trust, options.config_dir)
+    if not selection.cases:
+        raise UsageError(" ".join(["Nothing can be replayed.", *replayed.left_out_lines(selection.left_out)[:3]]))
+    try:
+        folder, after, stopped = carry_out(Plan(selection.cases, options.out, options.resume), _how_to_resume)
+    except UsageError as error:
+        # The folder's advice is in the keys of `layerbench run`.
+        advice = str(error).replace("Add resume=true", "Add --resume").replace("another out.", "another with -o.")
+        raise UsageError(advice) from None
+    if stopped:
+        return stopped
+    found = reproduce(before, after, options.tolerance / 100)
+    packages = package_differences(found.pairs, options.run, folder)
+    sections = replayed.sections(found, machine_differences(found.pairs), packages, selection.left_out)
+    print("\n" + replayed.as_text(sections, LINES_SHOWN), end="")
+    try:
+        write_atomically(folder / "replay.txt", replayed.as_text(sections).encode())
+    except OSError as error:
+        raise UsageError(f"Cannot write {folder / 'replay.txt'}: {error.strerror}. Mend that, then --resume.") from None
+    print(f"Every line: {folder / 'replay.txt'}")
+    return found.exit_code
