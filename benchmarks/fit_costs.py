@@ -25,11 +25,15 @@ def main() -> None:
     from layerbench.impls.cuda.rnn import recurrences
     from layerbench.impls.cuda.tiling import Geometry
     from layerbench.impls.cuda.tuning import CANDIDATES, device_limits, time_tilings
-    from layerbench.impls.engine.engine import layer_settings
     from layerbench.impls.engine.gpu import GpuBackend
+    from layerbench.impls.engine.op import Setting
 
     problems = [case.problem() for case in expand([*arguments.overrides, "impl=cuda", "mode=forward_backward"]).cases]
-    settings = [one for problem in problems for one in layer_settings(problem, GpuBackend(problem.dtype, 0))]
+    settings = [
+        Setting(GpuBackend(problem.dtype, 0), layer, shape, training=True)
+        for problem in problems
+        for _, layer, shape in problem.network.walk()
+    ]
     limits, timed = device_limits(), []
     for work in dict.fromkeys(work for setting in settings for work in recurrences(setting)):
         tilings = shortlist(work, limits, arguments.tilings)

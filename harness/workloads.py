@@ -25,7 +25,7 @@ def _lengths(given: Any, steps: int, batch: int) -> tuple[int, ...] | None:
 
 def _rnn(values: Mapping[str, Any]) -> Network:
     steps, batch, inputs = values["seq_length"], values["batch_size"], values["input_size"]
-    layer = RNN(**{key: values[key] for key in RNN.__dataclass_fields__})
+    layer = RNN(**{key: values[key] for key in RNN.__dataclass_fields__ if key in values})
     if layer.skip_input and inputs != layer.hidden_size:
         raise ValueError(
             f"workload.skip_input feeds the input straight to the gates. Set workload.input_size={layer.hidden_size}."

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from layerbench.impls.dtypes import DType, HostArray
-from layerbench.impls.layers import Network, Shape, prefixed
+from layerbench.impls.layers import Activation, Embedding, Network, Shape, prefixed
 
 Mode = Literal["forward", "forward_backward", "train_step"]
 Device = Literal["cpu", "gpu"]
@@ -35,7 +35,9 @@ class Problem:
     |                  |                                                    | input and weight                     |
     | train_step       | the network's inputs, `targets`, `learning_rate`   | `loss`, and each weight after SGD    |
 
-    The loss is `mean((y - targets) ** 2)`, before the update.
+    The loss is taken before the update. After a softmax it is the mean over rows of `-log(y[target])`, and `targets`
+    holds a class for each row. Otherwise it is `mean((y - targets) ** 2)`.
+    Tokens and moving statistics have no gradient.
     """
 
     network: Network
@@ -49,6 +51,16 @@ class Problem:
         return self.mode != "forward"
 
     @property
+    def loss(self) -> Literal["mse", "cross_entropy"]:
+        return "cross_entropy" if self.network.layers[1:][-1:] == (Activation("softmax"),) else "mse"
+
+    @property
+    def network_before_loss(self) -> Network:
+        """In a `train_step`, a last softmax is part of the loss."""
+        fused = self.mode == "train_step" and self.loss == "cross_entropy"
+        return replace(self.network, layers=self.network.layers[:-1]) if fused else self.network
+
+    @property
     def gradient_size(self) -> float:
         """A size for the output's gradient that neither underflows in fp16 nor overflows when summed over rows."""
         return float(math.prod(self.network.output_shape[:-1]) ** -0.25)
@@ -56,7 +68,9 @@ class Problem:
     @property
     def loss_scale(self) -> float:
         """A power of two by which to multiply the loss, and divide the learning rate, so that fp16 gradients last."""
-        return float(2.0 ** round(math.log2(self.gradient_size * math.prod(self.network.output_shape) / 2)))
+        shape = self.network.output_shape
+        divisor = math.prod(shape[:-1]) if self.loss == "cross_entropy" else math.prod(shape) / 2
+        return float(2.0 ** round(math.log2(self.gradient_size * divisor)))
 
     def without_dropout(self) -> "Problem":
         return replace(self, network=self.network.without_dropout())
@@ -66,16 +80,38 @@ class Problem:
         if self.mode == "forward_backward":
             return shapes | prefixed(GRAD, self.network.output_shapes())
         if self.mode == "train_step":
-            return shapes | {"targets": self.network.output_shape, "learning_rate": ()}
+            targets = self.network.output_shape[: -1 if self.loss == "cross_entropy" else None]
+            return shapes | {"targets": targets, "learning_rate": ()}
         return shapes
+
+    def integer_inputs(self) -> dict[str, int]:
+        """The inputs that are int32, each with the number that its values stay below."""
+        first = self.network.layers[0]
+        limits = {"x": first.vocabulary} if isinstance(first, Embedding) else {}
+        if self.mode == "train_step" and self.loss == "cross_entropy":
+            limits["targets"] = self.network.output_shape[-1]
+        return limits
 
     def result_shapes(self) -> dict[str, Shape]:
         network = self.network
         if self.mode == "forward_backward":
-            return network.output_shapes() | prefixed(GRAD, network.input_shapes() | network.weight_shapes())
+            inputs = {
+                name: shape for name, shape in network.input_shapes().items() if name not in self.integer_inputs()
+            }
+            return network.output_shapes() | prefixed(GRAD, inputs | network.trainable_shapes())
         if self.mode == "train_step":
             return {"loss": (), **network.weight_shapes()}
         return network.output_shapes()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A library's way to run one pass of one layer."""
+
+    work: str
+    name: str
+    workspace_bytes: int
+    layer: int = 0
 
 
 class Prepared(ABC):
@@ -85,8 +121,8 @@ class Prepared(ABC):
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         """Copy these to the device, replacing what was there. It is called several times, and is not timed.
 
-        The arrays are read-only and in the layout of `layers.py`. They are float32 (float64 for fp64), already rounded
-        to the problem's type.
+        The arrays are read-only and in the layout of `impls/layers`. They are float32 (float64 for fp64), already
+        rounded to the problem's type, but for `Problem.integer_inputs()`.
         """
 
     @abstractmethod
@@ -111,6 +147,14 @@ class Prepared(ABC):
 
     def notes(self) -> Sequence[str]:
         """What a reader of this row should know, a sentence each."""
+        return ()
+
+    def layer_seconds(self) -> Sequence[float]:
+        """Each layer's part of a step, if it can tell. Fused layers' time goes to the first. It spoils the results."""
+        return ()
+
+    def plans(self) -> Sequence[Plan]:
+        """What a library chose for each pass that it was asked to plan."""
         return ()
 
     def fallback(self, kernels: Mapping[str, int]) -> str | None:

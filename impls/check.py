@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,13 +21,27 @@ class Example:
     """Data for a problem, with the right answer.
 
     For a weight after `train_step`, `expected` holds its change. `slack` holds, for each row of a gradient, the squared
-    distance that it moves when the ReLUs within rounding of zero fall on their other side.
+    distance that it moves when the ReLUs within rounding of zero fall on their other side. `leeway` holds the three
+    squares of a `Leeway`.
     """
 
     weights: Arrays
     inputs: Arrays
     expected: Arrays
     slack: Arrays = field(default_factory=dict)
+    leeway: Arrays = field(default_factory=dict)
+
+
+class Leeway(NamedTuple):
+    """What is no fault of an implementation, as squared norms.
+
+    `whole` and `row` are how far rounding between layers moves the tensor and its worst row. `size` is what the
+    tensor is judged against if it is itself smaller, as a sum whose terms cancel is.
+    """
+
+    whole: float = 0.0
+    row: float = 0.0
+    size: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -44,20 +59,22 @@ def row_squares(values: HostArray) -> HostArray:
     return squares
 
 
-def compare_tensor(name: str, got: HostArray, expected: HostArray, bound: float, slack: HostArray | None) -> Verdict:
+def compare_tensor(
+    name: str, got: HostArray, expected: HostArray, bound: float, slack: HostArray | None, leeway: Leeway
+) -> Verdict:
     with np.errstate(all="ignore"):
         misses, sizes = row_squares(np.asarray(got - expected)), row_squares(expected)
     if not np.isfinite(misses).all():
         return Verdict(math.inf, f"{name} holds NaN or infinity")
     slack = np.zeros_like(sizes) if slack is None else slack
-    total = max(float(sizes.sum()), FLOOR**2 * expected.size)
+    total = max(float(sizes.sum()), FLOOR**2 * expected.size, leeway.size)
     error = math.sqrt(misses.sum() / total)
-    allowed = bound + math.sqrt(slack.sum() / total)
+    allowed = bound + math.sqrt((slack.sum() + leeway.whole) / total)
     if not error <= allowed:
         return Verdict(error, f"{name} is off by {error:.2g}, over the bound of {allowed:.2g}")
     # A row that is small by chance is judged against a typical one.
     sizes = np.maximum(sizes, total / len(sizes))
-    row_errors, row_allowed = np.sqrt(misses / sizes), ROW_FACTOR * bound + np.sqrt(slack / sizes)
+    row_errors, row_allowed = np.sqrt(misses / sizes), ROW_FACTOR * bound + np.sqrt((slack + leeway.row) / sizes)
     worst = int(np.argmax(row_errors - row_allowed))
     if not row_errors[worst] <= row_allowed[worst]:
         row = [int(index) for index in np.unravel_index(worst, expected.shape[:-1])]
@@ -81,7 +98,8 @@ def compare(results: Arrays, example: Example, dtype: DType) -> Verdict:
         label = name
         if name in example.weights:
             got, label = got - example.weights[name], f"the change in {name}"
-        verdict = compare_tensor(label, got, expected, BOUNDS[dtype], example.slack.get(name))
+        leeway = Leeway(*example.leeway.get(name, ()))
+        verdict = compare_tensor(label, got, expected, BOUNDS[dtype], example.slack.get(name), leeway)
         if verdict.failure:
             return verdict
         worst = max(worst, verdict.error)

@@ -6,42 +6,51 @@ from types import ModuleType
 import numpy as np
 
 from layerbench.impls.base import GRAD, Arrays, Problem
-from layerbench.impls.check import BOUNDS, Example, row_squares
+from layerbench.impls.check import BOUNDS, Example, Leeway, row_squares
 from layerbench.impls.dtypes import HostArray, host_type, round_to
-from layerbench.impls.layers import Layer, Shape, under
-from layerbench.impls.numpy.reference import reference
+from layerbench.impls.layers import RNN, BatchNorm, Embedding, Layer, MatMul, Pooling, Shape, under
+from layerbench.impls.numpy.activations import KINKED
+from layerbench.impls.numpy.reference import TERMS, Disturbance, reference
 
 TIMED_LEARNING_RATE = 2.0**-10
 """Small enough that thousands of timed updates leave the weights finite and much as they were."""
+STEPS_IN_BOUND = 3
+"""A type's bound over this is a rounding step two to three times as coarse as its own, for 10 bits and for 7."""
+CENTRED_ON_ONE = ("gamma", "moving_variance")
 
 
 def _spread(layer: Layer, name: str, shape: Shape) -> float:
     """The standard deviation of a weight: each term moves the gates visibly, and the recurrence still forgets."""
-    if name.endswith("bias"):
+    if name.endswith("bias") or isinstance(layer, BatchNorm):
         return 0.3
-    ungated = name.endswith("recurrent_kernel") and layer.gates == 1
-    return (0.55 if ungated else 1.0) / math.sqrt(shape[0])
+    if isinstance(layer, Embedding):
+        return 1.0
+    ungated = isinstance(layer, RNN) and name.endswith("recurrent_kernel") and layer.gates == 1
+    inputs = shape[1] if isinstance(layer, MatMul) and layer.transpose_b else math.prod(shape[:-1])
+    return (0.55 if ungated else 1.0) / math.sqrt(inputs)
 
 
 def draw(problem: Problem, index: int = 0) -> tuple[dict[str, HostArray], dict[str, HostArray]]:
     """The `index`th set of weights and inputs, rounded to the problem's type."""
     generator = np.random.default_rng([problem.seed, index])
 
-    def uniform(shape: Shape, spread: float) -> HostArray:
+    def uniform(shape: Shape, spread: float, centre: float = 0.0) -> HostArray:
         values = generator.random(shape, dtype=host_type(problem.dtype))
         values -= 0.5
         values *= spread * math.sqrt(12)
-        return round_to(problem.dtype, values)
+        return round_to(problem.dtype, values + centre if centre else values)
 
     weights = {
-        prefix + name: uniform(shape, _spread(layer, name, shape))
+        prefix + name: uniform(shape, _spread(layer, name, shape), name in CENTRED_ON_ONE)
         for prefix, layer, input_shape in problem.network.walk()
-        for name, shape in layer.weight_shapes(input_shape).items()
+        for name, shape in (layer.weight_shapes(input_shape) | layer.statistic_shapes(input_shape)).items()
     }
-    inputs = {}
+    inputs, limits = {}, problem.integer_inputs()
     for name, shape in problem.input_shapes().items():
         if name == "learning_rate":
             inputs[name] = np.array(TIMED_LEARNING_RATE, host_type(problem.dtype))
+        elif name in limits:
+            inputs[name] = generator.integers(limits[name], size=shape, dtype=np.int32)
         else:
             inputs[name] = uniform(
                 shape, problem.gradient_size if name.startswith(GRAD) else 1.0 if name == "x" else 0.5
@@ -56,28 +65,59 @@ def for_timing(inputs: Arrays) -> Arrays:
     return {**inputs, "learning_rate": np.array(TIMED_LEARNING_RATE, inputs["learning_rate"].dtype)}
 
 
-def _visible_learning_rate(weights: Arrays, gradients: Arrays) -> float:
+def _visible_learning_rate(weights: Arrays, answer: Arrays) -> float:
     """A power of two that moves every weight by at least its own size, so that rounding cannot hide a bad update."""
-    ratios = [
-        float(np.linalg.norm(weights[name]) / size) for name in weights if (size := np.linalg.norm(gradients[name]))
-    ]
+    sizes = {
+        name: max(float(np.linalg.norm(gradient)), math.sqrt(answer.get(TERMS + name, 0.0)))
+        for name, gradient in under(GRAD, answer).items()
+        if name in weights
+    }
+    ratios = [float(np.linalg.norm(weights[name])) / size for name, size in sizes.items() if size]
     return float(2.0 ** math.ceil(math.log2(max([*ratios, TIMED_LEARNING_RATE]))))
+
+
+def _disturbance(problem: Problem) -> Disturbance:
+    """What a right implementation's rounding may do to this network, beyond the bound for its type."""
+    layers, bound = problem.network.layers, BOUNDS[problem.dtype]
+    rnns = [layer for layer in layers if isinstance(layer, RNN)]
+    kinked = any(rnn.cell == "relu" or {rnn.activation, rnn.gate_activation} & {*KINKED} for rnn in rnns)
+    flip_within = bound / 2 if problem.training and kinked else 0.0
+    if len(layers) > 1 and len(rnns) < len(layers):
+        return Disturbance(flip_within, bound / STEPS_IN_BOUND)
+    # Alone, max pooling is exact but for which of two equal values gets the gradient.
+    tied = problem.training and isinstance(layers[0], Pooling) and layers[0].kind == "max"
+    return Disturbance(flip_within, 0.0 if tied else None)
+
+
+def _as_results(problem: Problem, weights: Arrays, answer: Arrays, rate: float) -> dict[str, HostArray]:
+    if problem.mode == "train_step":
+        answer = {"loss": answer["loss"]} | {
+            name: answer[name] - weights[name] if name in answer else -rate * answer[GRAD + name] for name in weights
+        }
+    return {name: answer[name] for name in problem.result_shapes()}
 
 
 def solve(problem: Problem, weights: Arrays, inputs: Arrays, xp: ModuleType = np) -> Example:
     """Work out the right answer for this data, with dropout off. `xp` is NumPy or CuPy."""
-    answer = reference(problem, weights, inputs, xp)
-    flipped: Arrays = {}
-    if problem.training and any(layer.cell == "relu" for layer in problem.network.layers):
-        flipped = reference(problem, weights, inputs, xp, flip_within=BOUNDS[problem.dtype] / 2)
+    answer, stored, rate = reference(problem, weights, inputs, xp), host_type(problem.dtype), 1.0
     if problem.mode == "train_step":
-        rate = _visible_learning_rate(weights, under(GRAD, answer))
-        inputs = {**inputs, "learning_rate": np.array(rate, host_type(problem.dtype))}
-        answer = {"loss": answer["loss"]} | {name: -rate * answer[GRAD + name] for name in weights}
-        flipped = {name: -rate * flipped[GRAD + name] for name in weights if flipped}
-    expected = {name: np.asarray(answer[name], host_type(problem.dtype)) for name in problem.result_shapes()}
-    slack = {name: row_squares(flipped[name] - answer[name]) for name in expected if name in flipped}
-    return Example(weights, inputs, expected, slack)
+        rate = _visible_learning_rate(weights, answer)
+        inputs = {**inputs, "learning_rate": np.array(rate, stored)}
+    exact, disturbance = _as_results(problem, weights, answer, rate), _disturbance(problem)
+    moved: dict[str, HostArray] = {}
+    if disturbance != Disturbance():
+        disturbed = _as_results(problem, weights, reference(problem, weights, inputs, xp, disturbance), rate)
+        moved = {name: row_squares(disturbed[name] - exact[name]) for name in exact}
+    leeway = {}
+    for name in exact:
+        rows = moved.pop(name) if disturbance.step is not None else np.zeros(1)
+        # A moving statistic changes by so little that storing it costs digits of the change.
+        statistic = name in answer and name in weights
+        storing = float(np.finfo(stored).eps * np.linalg.norm(weights[name])) ** 2 if statistic else 0.0
+        size = rate**2 * float(answer.get(TERMS + name.removeprefix(GRAD), 0.0))
+        if any(squares := Leeway(rows.sum() + storing, rows.max() + storing, size)):
+            leeway[name] = np.array(squares)
+    return Example(weights, inputs, {name: np.asarray(one, stored) for name, one in exact.items()}, moved, leeway)
 
 
 def make_example(problem: Problem, index: int = 0, xp: ModuleType = np) -> Example:

@@ -14,7 +14,8 @@ from layerbench.impls.cuda.tiling import Geometry, Recurrence
 from layerbench.impls.cuda.tuning import choose_tiling, device_limits
 from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine import driver
-from layerbench.impls.engine.engine import Engine, layer_settings
+from layerbench.impls.engine.chain import make_ops
+from layerbench.impls.engine.engine import Engine
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Op, Setting
 
@@ -59,8 +60,7 @@ class Cuda(Implementation):
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
         """Tilings are searched for here and kept on disk, so that the process that is measured only reads them."""
-        for setting in layer_settings(problem, GpuBackend(problem.dtype, problem.seed)):
-            make_op(setting, self.clusters)
+        make_ops(GpuBackend(problem.dtype, 0), problem.network, make_op, problem.training, True)
         return [{}]
 
     def prepare(self, problem: Problem) -> Prepared:

@@ -13,20 +13,20 @@ from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Buffer, Op, Setting, Tensors
-from layerbench.impls.layers import Shape, prefixed, under
+from layerbench.impls.layers import RNN, Shape, prefixed, under
 
 WORTHWHILE_WORK = 2e8
 """Multiplications in the input's product, below which the copies cost more than they save."""
 PREFIX = "padded."
 
 
-def aligned(setting: Setting) -> Setting:
+def aligned(setting: Setting[RNN]) -> Setting[RNN]:
     (steps, batch, inputs), multiple = setting.input_shape, 16 // ITEM_BYTES[setting.backend.dtype]
     layer = replace(setting.layer, hidden_size=round_up(setting.layer.hidden_size, multiple))
     return replace(setting, layer=layer, input_shape=(steps, batch, round_up(inputs, multiple)))
 
 
-def gains_by_padding(setting: Setting) -> bool:
+def gains_by_padding(setting: Setting[RNN]) -> bool:
     layer = setting.layer
     work = math.prod(setting.input_shape) * layer.directions * layer.gates * layer.hidden_size
     # True fp32 does not use the matrix units, which are what want alignment.
@@ -34,7 +34,7 @@ def gains_by_padding(setting: Setting) -> bool:
 
 
 class PaddedRnn(Op):
-    def __init__(self, setting: Setting, backend: GpuBackend, make_op: Callable[[Setting], Op]) -> None:
+    def __init__(self, setting: Setting[RNN], backend: GpuBackend, make_op: Callable[[Setting[RNN]], Op]) -> None:
         self._setting, self._backend, self._wide = setting, backend, aligned(setting)
         self._inner = make_op(self._wide)
         self.layout = make_layout(setting.layer, setting.input_shape)

@@ -15,7 +15,7 @@ ALIGNMENT = 64
 KINDS = ("input_kernel", "recurrent_kernel", "input_bias", "recurrent_bias")
 
 
-def recurrences(setting: Setting) -> list[Recurrence]:
+def recurrences(setting: Setting[RNN]) -> list[Recurrence]:
     """The forward pass, and in training the backward one."""
     layer, batch = setting.layer, setting.input_shape[1]
     shape = (layer.cell, layer.hidden_size, batch, layer.directions, setting.backend.dtype)
@@ -48,7 +48,7 @@ def both_directions(layout: Layout, flat: Array, depth: int, layer: RNN) -> dict
 class CudaRnn(StackedOp):
     """Backward overwrites the gates that forward saved, so it can follow each forward only once."""
 
-    def __init__(self, setting: Setting, kernel_for: Callable[[Recurrence], PersistentKernel]) -> None:
+    def __init__(self, setting: Setting[RNN], kernel_for: Callable[[Recurrence], PersistentKernel]) -> None:
         super().__init__(setting)
         self.kernels = [kernel_for(work) for work in recurrences(setting)]
         self.layout = make_layout(self.layer, setting.input_shape)

@@ -13,7 +13,7 @@ from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Slot, Tensors
-from layerbench.impls.layers import weight_prefix
+from layerbench.impls.layers import RNN, weight_prefix
 
 ADD_TO_GRADIENTS = 0
 PROBE_ADDRESS = 1 << 32
@@ -27,7 +27,7 @@ def _pair(states: tuple[Array, ...]) -> tuple[Array | None, ...]:
 class CudnnRnn(Op):
     needs_dx = True
 
-    def __init__(self, setting: Setting, algorithm: Algorithm) -> None:
+    def __init__(self, setting: Setting[RNN], algorithm: Algorithm) -> None:
         assert isinstance(setting.backend, GpuBackend)
         self.setting, self.backend, self.layer = setting, setting.backend, setting.layer
         self._handle, dtype = Object(), self.backend.dtype

@@ -7,6 +7,7 @@ from layerbench.impls.cudnn.rnn import CudnnRnn
 from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Op, Setting, Tensors
+from layerbench.impls.layers import RNN
 
 ALIGNMENT = 256
 
@@ -14,7 +15,7 @@ ALIGNMENT = 256
 class StepwiseRnn(Op):
     needs_dx = True
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting[RNN]) -> None:
         self._setting = setting
         self._cell = CudnnRnn(replace(setting, input_shape=(1, *setting.input_shape[1:])), "standard")
         self.layout = self._cell.layout

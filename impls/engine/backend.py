@@ -66,8 +66,16 @@ class Backend(ABC):
         """The mean squared error, and `scale` times its gradient."""
 
     @abstractmethod
+    def cross_entropy(self, loss: Array, dy: Array, logits: Array, labels: Array, scale: float) -> Calls:
+        """The mean over rows of `-log(softmax(logits)[label])`, and `scale` times its gradient. `labels` are `int`."""
+
+    @abstractmethod
     def descend(self, weights: Array, gradients: Array, rate: Array, scale: float) -> Call:
         """`weights -= rate / scale * gradients`."""
+
+    @abstractmethod
+    def least_seconds(self, calls: Sequence[Call], trials: int) -> float:
+        """The least time that the device took for the calls."""
 
     def capture(self, calls: Sequence[Call]) -> Call:
         """One call that replays these from a graph."""

@@ -1,6 +1,7 @@
 """The engine's backend on NumPy, in fp32 and fp64."""
 
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -75,6 +76,23 @@ class CpuBackend(Backend):
         # By rows, since one long float32 sum would lose digits.
         yield lambda: loss.fill(np.einsum("...i,...i->...", dy, dy).sum(dtype=np.float64) / y.size)
         yield partial(np.multiply, dy, 2 * scale / y.size, out=dy)
+
+    def cross_entropy(self, loss: Array, dy: Array, logits: Array, labels: Array, scale: float) -> Calls:
+        rows, chosen = dy.reshape(labels.size, -1), (np.arange(labels.size), labels.reshape(-1))
+
+        def run() -> None:
+            np.subtract(logits, logits.max(-1, keepdims=True), out=dy)
+            picked = rows[chosen]
+            totals = np.exp(rows, out=rows).sum(1, keepdims=True)
+            loss.fill((np.log(totals[:, 0]) - picked).mean(dtype=np.float64))
+            np.divide(rows, totals, out=rows)
+            rows[chosen] -= 1
+            np.multiply(rows, scale / labels.size, out=rows)
+
+        yield run
+
+    def least_seconds(self, calls: Sequence[Call], trials: int) -> float:
+        return min(timeit.repeat(lambda: [call() for call in calls], number=1, repeat=trials))
 
     def descend(self, weights: Array, gradients: Array, rate: Array, scale: float) -> Call:
         return lambda: np.subtract(weights, rate / scale * gradients, out=weights)

@@ -1,58 +1,49 @@
-"""Chains ops into a step, and fills the contract for being measured."""
+"""Makes a step of a chain, its loss and its update, and fills the contract for being measured."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
-import numpy as np
+from layerbench.impls.base import GRAD, Arrays, Implementation, Plan, Prepared, Problem
+from layerbench.impls.engine.backend import Call, Calls, open_backend
+from layerbench.impls.engine.chain import Chain, MakeOp
+from layerbench.impls.engine.op import Op, Setting
+from layerbench.impls.layers import prefixed
 
-from layerbench.impls.base import GRAD, Arrays, Prepared, Problem
-from layerbench.impls.engine.backend import Array, Backend, Call, Calls, open_backend
-from layerbench.impls.engine.op import Op, Setting, Tensors
-from layerbench.impls.layers import Layer, prefixed, under
-
-
-@dataclass(frozen=True)
-class Stage:
-    prefix: str
-    op: Op
-    tensors: Tensors
+Transfers = Literal["none", "pageable", "pinned"]
+LAYER_TRIALS = 3
 
 
-def layer_settings(problem: Problem, backend: Backend) -> list[Setting]:
-    variable = problem.network.lengths is not None
-    return [
-        Setting(backend, layer, shape, problem.training, variable, problem.seed + index)
-        for index, (_, layer, shape) in enumerate(problem.network.walk())
-    ]
+class EngineImplementation(Implementation):
+    """An implementation that is a supply of ops."""
+
+    @abstractmethod
+    def make_op(self, setting: Setting[Any]) -> Op:
+        """An op for the setting's layer, and for any of those following that it fuses. Raises Unsupported."""
 
 
 class Engine(Prepared):
-    """Allocates everything once. A step only runs calls that were bound here, or replays their graph."""
+    """Allocates everything once. A step only runs calls that were bound here, or replays their graph.
 
-    def __init__(self, problem: Problem, make_op: Callable[[Setting], Op], graph: bool = False) -> None:
-        self._problem, network = problem, problem.network
+    With `transfers`, a step also copies its inputs from the host's memory of that kind, and its outputs back.
+    """
+
+    def __init__(self, problem: Problem, make_op: MakeOp, graph: bool = False, transfers: Transfers = "none") -> None:
+        self._problem = problem
         self.backend = backend = open_backend(problem.device, problem.dtype, problem.seed)
-        self._inputs = {
-            name: backend.zeros(shape, "value" if shape else "wide") for name, shape in problem.input_shapes().items()
-        }
-        self._outputs: dict[str, Array] = {}
-        self.stages: list[Stage] = []
-        self.remarks: list[str] = []
-        lengths = None
-        if network.lengths is not None:
-            lengths = backend.zeros((network.batch_size,), "int")
-            backend.upload(lengths, np.array(network.lengths))
-        x, dx = self._inputs["x"], None
-        if problem.mode == "forward_backward":
-            dx = self._outputs[GRAD + "x"] = backend.zeros(network.input_shape)
-        for index, ((prefix, layer, _), setting) in enumerate(
-            zip(network.walk(), layer_settings(problem, backend), strict=True)
-        ):
-            op = make_op(setting)
-            tensors = self._allocate(prefix, layer, op, x, dx, lengths, last=index == len(network.layers) - 1)
-            self.stages.append(Stage(prefix, op, tensors))
-            x, dx = tensors.y, tensors.dy
-        self._outputs["y"] = x
+        all_gradients = problem.mode == "forward_backward"
+        self.chain = chain = Chain(
+            backend, problem.network_before_loss, make_op, problem.training, all_gradients, problem.seed
+        )
+        self.stages, self.remarks = chain.stages, list[str]()
+        self._inputs, self._outputs = dict(chain.inputs), dict(chain.outputs)
+        if problem.mode == "train_step":
+            del self._inputs[GRAD + "y"]
+            kind: Literal["int", "value"] = "int" if "targets" in problem.integer_inputs() else "value"
+            self._inputs["targets"] = backend.zeros(problem.input_shapes()["targets"], kind)
+            self._inputs["learning_rate"], self._outputs["loss"] = backend.zeros((), "wide"), backend.zeros((), "wide")
+        self._outputs = {name: output for name, output in self._outputs.items() if name in problem.result_shapes()}
         self._calls: Sequence[Call] = list(self._bind())
         if graph:
             # Libraries load their kernels at the first call, which they cannot do while it is being captured.
@@ -60,56 +51,34 @@ class Engine(Prepared):
             self.wait()
             # The bound calls own buffers and descriptors that the graph still uses.
             self._bound, self._calls = self._calls, [backend.capture(self._calls)]
+        self._on_host = {}
+        if transfers != "none":
+            from layerbench.impls.engine.transfers import HostCopy
 
-    def _allocate(
-        self, prefix: str, layer: Layer, op: Op, x: Array, dx: Array | None, lengths: Array | None, last: bool
-    ) -> Tensors:
-        backend, problem = self.backend, self._problem
-        names = [prefix + name for name in layer.state_names] if layer.states else []
-        given_gradients = problem.mode == "forward_backward"
-
-        def output(name: str) -> Array:
-            return self._outputs.setdefault(name, backend.zeros(layer.state_shape(x.shape)))
-
-        dy = None
-        if problem.training:
-            dy = self._inputs[GRAD + "y"] if last and given_gradients else backend.zeros(layer.output_shape(x.shape))
-        return Tensors(
-            x=x,
-            y=backend.zeros(layer.output_shape(x.shape)),
-            weights=backend.zeros((op.layout.size,)),
-            scratch={name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in op.scratch(len(x)).items()},
-            lengths=lengths,
-            host_lengths=problem.network.lengths,
-            initial=tuple(self._inputs[name + "0"] for name in names),
-            final=tuple(output(name) for name in names),
-            dy=dy,
-            dx=backend.zeros(x.shape) if dx is None and problem.training and op.needs_dx else dx,
-            dweights=backend.zeros((op.layout.size,)) if problem.training else None,
-            dinitial=tuple(output(GRAD + name + "0") for name in names if given_gradients),
-            dfinal=tuple(self._inputs[GRAD + name] for name in names if given_gradients),
-        )
+            moved = {name: array for name, array in (self._inputs | self._outputs).items() if name != "learning_rate"}
+            self._on_host = {name: HostCopy(backend, array, transfers == "pinned") for name, array in moved.items()}
+            sent = [copy.send for name, copy in self._on_host.items() if name in self._inputs]
+            self._calls = [*sent, *self._calls, *(self._on_host[name].fetch for name in self._outputs)]
 
     def _bind(self) -> Calls:
-        backend, problem, last = self.backend, self._problem, self.stages[-1].tensors
-        for stage in self.stages:
-            yield from stage.op.forward(stage.tensors)
+        backend, problem, chain = self.backend, self._problem, self.chain
+        yield from chain.forward()
         if problem.mode == "train_step":
-            loss = self._outputs["loss"] = backend.zeros((), "wide")
-            yield from backend.squared_error(loss, last.dy, last.y, self._inputs["targets"], problem.loss_scale)
+            loss = backend.cross_entropy if problem.loss == "cross_entropy" else backend.squared_error
+            y, dy = chain.outputs["y"], chain.inputs[GRAD + "y"]
+            yield from loss(self._outputs["loss"], dy, y, self._inputs["targets"], problem.loss_scale)
         if problem.training:
-            for stage in reversed(self.stages):
-                yield from stage.op.backward(stage.tensors)
-        if problem.mode == "train_step":
-            rate = self._inputs["learning_rate"]
-            for stage in self.stages:
-                yield backend.descend(stage.tensors.weights, stage.tensors.dweights, rate, problem.loss_scale)
+            yield from chain.backward()
+        if problem.mode == "train_step" and chain.layout.size:
+            yield backend.descend(chain.weights, chain.dweights, self._inputs["learning_rate"], problem.loss_scale)
 
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         for name, target in self._inputs.items():
-            self.backend.upload(target, inputs[name])
-        for stage in self.stages:
-            self.backend.upload(stage.tensors.weights, stage.op.layout.pack(under(stage.prefix, weights)))
+            if name in self._on_host:
+                self._on_host[name].write(inputs[name])
+            else:
+                self.backend.upload(target, inputs[name])
+        self.chain.load(weights)
         for output in self._outputs.values():
             self.backend.poison(output)
         self.wait()
@@ -122,16 +91,26 @@ class Engine(Prepared):
         self.backend.wait()
 
     def results(self) -> Arrays:
-        wanted, download = self._problem.result_shapes(), self.backend.download
-        results = {name: download(output) for name, output in self._outputs.items() if name in wanted}
-        for stage in self.stages if self._problem.training else ():
-            updated = self._problem.mode == "train_step"
-            flat = download(stage.tensors.weights if updated else stage.tensors.dweights)
-            results |= prefixed(stage.prefix if updated else GRAD + stage.prefix, stage.op.layout.views(flat))
-        return results
+        results = {
+            name: self._on_host[name].read() if name in self._on_host else self.backend.download(output)
+            for name, output in self._outputs.items()
+        }
+        if self._problem.mode == "train_step":
+            return results | self.chain.read_weights()
+        return results | prefixed(GRAD, self.chain.read_gradients()) if self._problem.training else results
+
+    def layer_seconds(self) -> Sequence[float]:
+        seconds = [0.0] * len(self._problem.network.layers)
+        for stage in self.stages:
+            if calls := [*stage.forward(), *stage.backward()]:
+                seconds[stage.index] = self.backend.least_seconds(calls, LAYER_TRIALS)
+        return seconds
 
     def cache_was_warm(self) -> bool:
         return self.backend.cache_was_warm()
 
+    def plans(self) -> Sequence[Plan]:
+        return [replace(plan, layer=stage.index) for stage in self.stages for plan in stage.op.plans()]
+
     def notes(self) -> Sequence[str]:
-        return [*(note for stage in self.stages for note in stage.op.notes()), *self.remarks]
+        return list(dict.fromkeys([*(note for stage in self.stages for note in stage.op.notes()), *self.remarks]))

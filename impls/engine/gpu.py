@@ -5,6 +5,7 @@ from ctypes import c_size_t, c_void_p
 from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import cupy
 import numpy as np
@@ -20,6 +21,7 @@ from layerbench.impls.layers import Shape
 POINTWISE_SOURCE = Path(__file__).with_name("pointwise.cu")
 THREADS = 256
 MAX_BLOCKS = 2048
+GRAPH_REPEATS = 16
 
 _modules: dict[tuple[object, ...], tuple[driver.Module, bool]] = {}
 
@@ -31,12 +33,20 @@ def gpu_identity() -> list[object]:
     return [name, runtime.driverGetVersion(), cupy.cuda.nvrtc.getVersion()]
 
 
-class GpuBackend(Backend):
-    """`stream` is the address of a caller's stream to work on, in place of a new one."""
+def to_stored(values: HostArray, stored: np.dtype[Any]) -> HostArray:
+    return to_bfloat16_bits(values) if stored == np.uint16 else values.astype(stored, copy=False)
 
-    def __init__(self, dtype: DType, seed: int, stream: int | None = None) -> None:
+
+def from_stored(stored: HostArray) -> HostArray:
+    if stored.dtype == np.uint16:
+        return from_bfloat16_bits(stored)
+    return stored.astype(np.float32) if stored.dtype == np.float16 else stored
+
+
+class GpuBackend(Backend):
+    def __init__(self, dtype: DType, seed: int) -> None:
         self.dtype, self._seed = dtype, seed
-        self._cupy_stream = cupy.cuda.Stream(non_blocking=True) if stream is None else cupy.cuda.ExternalStream(stream)
+        self._cupy_stream = cupy.cuda.Stream(non_blocking=True)
         self.stream: int = self._cupy_stream.ptr
         self._device = cupy.cuda.Device()
         # The "a" unlocks the instructions that only Hopper has.
@@ -101,17 +111,11 @@ class GpuBackend(Backend):
         return array
 
     def upload(self, target: Array, values: HostArray) -> None:
-        stored = to_bfloat16_bits(values) if target.dtype == np.uint16 else values.astype(target.dtype, copy=False)
-        target.set(stored, self._cupy_stream)
+        target.set(to_stored(values, target.dtype), self._cupy_stream)
         self.wait()
 
     def download(self, source: Array) -> HostArray:
-        stored: HostArray = source.get(self._cupy_stream)
-        return (
-            from_bfloat16_bits(stored)
-            if stored.dtype == np.uint16
-            else stored.astype(host_type(self.dtype), copy=False)
-        )
+        return from_stored(source.get(self._cupy_stream))
 
     def poison(self, target: Array) -> None:
         # All ones is a NaN in every float type.
@@ -169,6 +173,12 @@ class GpuBackend(Backend):
         yield self.each(self.small_kernels["squared_error"], y.size, sums, dy, y, targets, 2 * scale / y.size)
         yield self.small_kernels["scaled_sum"].bind(self.stream, [1], [THREADS], MAX_BLOCKS, loss, sums, 1 / y.size)
 
+    def cross_entropy(self, loss: Array, dy: Array, logits: Array, labels: Array, scale: float) -> Calls:
+        sums, rows = self.zeros((MAX_BLOCKS,), "wide"), labels.size
+        arguments = (sums, dy, logits, labels, logits.shape[-1], scale / rows)
+        yield self.each(self.small_kernels["cross_entropy"], 32 * rows, *arguments)
+        yield self.small_kernels["scaled_sum"].bind(self.stream, [1], [THREADS], MAX_BLOCKS, loss, sums, 1 / rows)
+
     def descend(self, weights: Array, gradients: Array, rate: Array, scale: float) -> Call:
         return self.each(self.small_kernels["descend"], weights.size, weights, gradients, rate, 1 / scale)
 
@@ -184,6 +194,12 @@ class GpuBackend(Backend):
         end.record(self._cupy_stream)
         end.synchronize()
         return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3
+
+    def least_seconds(self, calls: Sequence[Call], trials: int) -> float:
+        # Repeated in a graph, so that the cost of launching is not counted.
+        repeats = max(1, min(GRAPH_REPEATS, int(1e-3 / self.device_seconds(calls))))
+        replay = self.capture([*calls] * repeats)
+        return min(self.device_seconds([replay]) for _ in range(trials)) / repeats
 
     def cache_was_warm(self) -> bool:
         return bool(self._cache_hits) and all(self._cache_hits)

@@ -1,35 +1,48 @@
-"""An op: one layer's forward and backward passes, over buffers that the caller owns."""
+"""An op: the forward and backward passes of a layer, or of several that it fuses, over buffers that the caller owns."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from layerbench.impls.base import Arrays
+from layerbench.impls.base import Arrays, Plan
 from layerbench.impls.dtypes import HostArray
 from layerbench.impls.engine.backend import Array, Backend, Calls, Kind
-from layerbench.impls.layers import Layer, Shape
+from layerbench.impls.layers import Activation, Dropout, Layer, Reshaping, Shape
+
+L = TypeVar("L", bound=Layer, covariant=True)
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a weight lies in a flat buffer. `shape` is the canonical one, however it is stored."""
+    """Where a weight lies in a flat buffer. `shape` is the canonical one, however it is stored.
+
+    `order` lists the canonical axes as they are stored, outermost first. `padded` is a larger canonical shape whose
+    leading corner the weight fills.
+    """
 
     offset: int
     shape: Shape
     transposed: bool = False
+    order: tuple[int, ...] = ()
+    padded: Shape = ()
 
     def view(self, flat: Array) -> Array:
-        values = flat[self.offset : self.offset + math.prod(self.shape)]
-        return values.reshape(self.shape[::-1]).T if self.transposed else values.reshape(self.shape)
+        whole, axes = self.padded or self.shape, range(len(self.shape))
+        order = self.order or tuple(reversed(axes) if self.transposed else axes)
+        stored = flat[self.offset : self.offset + math.prod(whole)].reshape([whole[axis] for axis in order])
+        return stored.transpose([order.index(axis) for axis in axes])[tuple(map(slice, self.shape))]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """An op keeps all its weights in one buffer, and their gradients in another, so that an update is one kernel."""
+    """An op keeps all its weights in one buffer, and their gradients in another, so that an update is one kernel.
+
+    A weight of the nth layer after the op's first is named `<n>.<name>`.
+    """
 
     slots: Mapping[str, Slot]
     size: int
@@ -45,8 +58,8 @@ class Layout:
     def views(self, flat: Array) -> dict[str, Array]:
         return {name: slot.view(flat) for name, slot in self.slots.items()}
 
-    def pack(self, weights: Arrays) -> HostArray:
-        flat = np.zeros(self.size, np.result_type(*weights.values()))
+    def pack(self, weights: Arrays, dtype: type | None = None) -> HostArray:
+        flat = np.zeros(self.size, dtype or np.result_type(*weights.values()))
         for name, view in self.views(flat).items():
             view[...] = weights[name]
         return flat
@@ -59,22 +72,40 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What an op is built for. A call may bring sequences of another length than `input_shape` has."""
+class Setting(Generic[L]):
+    """What an op is built for. A call to an RNN may bring sequences of another length than `input_shape` has.
+
+    `following` are the layers after this one, which the op may fuse with it. Without `wants_dx`, `Tensors.dx` is None.
+    """
 
     backend: Backend
-    layer: Layer
+    layer: L
     input_shape: Shape
     training: bool
     variable_lengths: bool = False
     seed: int = 0
+    following: tuple[Layer, ...] = ()
+    wants_dx: bool = True
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.layer.output_shape(self.input_shape)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the layer's output is its input's memory, as it lies."""
+        if isinstance(self.layer, Reshaping):
+            shapes = (self.input_shape, self.output_shape)
+            return shapes[0] == shapes[1] or all(len(shape) != 3 or 1 in shape[:2] for shape in shapes)
+        idle_dropout = isinstance(self.layer, Dropout) and not (self.training and self.layer.rate)
+        return idle_dropout or self.layer == Activation("linear")
 
 
 @dataclass(frozen=True)
 class Tensors:
     """The buffers of one call, all contiguous. States are in the order of `RNN.state_names`, or absent.
 
-    `scratch` must come unchanged from `forward` to `backward`. A `dx` of None is not wanted.
+    `scratch` must come unchanged from `forward` to `backward`. A `dx` of None is not wanted. `statistics` is `wide`.
     """
 
     x: Array
@@ -90,16 +121,22 @@ class Tensors:
     dweights: Array | None = None
     dinitial: tuple[Array, ...] = ()
     dfinal: tuple[Array, ...] = ()
+    statistics: Array | None = None
 
 
 class Op(ABC):
-    layout: Layout
+    layout = Layout({}, 0)
+    statistics = Layout({}, 0)
+    span = 1
+    """How many layers it covers."""
     needs_dx = False
     """Whether it cannot leave the input's gradient out."""
+    is_view = False
+    """As `Setting.is_view`. A chain then lets `y` be `x` and calls nothing, except at its start."""
 
-    @abstractmethod
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
         """The working memory that the caller must provide for a sequence of this length. It need not be cleared."""
+        return {}
 
     @abstractmethod
     def forward(self, tensors: Tensors) -> Calls: ...
@@ -107,6 +144,13 @@ class Op(ABC):
     @abstractmethod
     def backward(self, tensors: Tensors) -> Calls:
         """Overwrites `dx`, `dweights` and `dinitial`."""
+
+    def refresh(self, tensors: Tensors) -> Calls:
+        """For inference: derive from new weights whatever `forward` reads in their place."""
+        return iter(())
+
+    def plans(self) -> Sequence[Plan]:
+        return ()
 
     def follow_stream(self) -> None:  # noqa: B027
         """The backend has moved to another stream."""

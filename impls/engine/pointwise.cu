@@ -1,4 +1,4 @@
-// The engine's small kernels. No thread reads what another writes, except in the two block sums of the loss.
+// The engine's small kernels. No thread reads what another writes, except in the block sums of the losses.
 #include "types.cuh"
 
 // out = f(a, b, c) on matrices. Each input comes with its strides down and across, which are 0 where it is broadcast.
@@ -91,6 +91,28 @@ extern "C" __global__ void squared_error(int64 count, wide* partial, value* dy, 
     const wide miss = widen(y[i]) - widen(targets[i]);
     sum += miss * miss;
     dy[i] = narrow(miss * (wide)slope);
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) partial[blockIdx.x] = sum;
+}
+
+// A warp takes a row at a time. Its largest logit is taken off first, so that nothing overflows.
+extern "C" __global__ void cross_entropy(int64 lanes, wide* partial, value* dy, const value* logits, const int* labels,
+                                         int classes, double slope) {
+  wide sum = 0;
+  EACH(i, lanes) {
+    const int lane = i % 32, label = labels[i / 32];
+    const value* row = logits + i / 32 * classes;
+    wide top = widen(row[0]), total = 0;
+    for (int c = lane; c < classes; c += 32) top = max(top, widen(row[c]));
+    for (int reach = 16; reach; reach /= 2) top = max(top, __shfl_xor_sync(~0u, top, reach));
+    for (int c = lane; c < classes; c += 32) total += exp(widen(row[c]) - top);
+    for (int reach = 16; reach; reach /= 2) total += __shfl_xor_sync(~0u, total, reach);
+    for (int c = lane; c < classes; c += 32) {
+      const wide shifted = widen(row[c]) - top;
+      dy[i / 32 * classes + c] = narrow((exp(shifted) / total - (c == label)) * (wide)slope);
+      if (c == label) sum += log(total) - shifted;
+    }
   }
   sum = block_sum(sum);
   if (threadIdx.x == 0) partial[blockIdx.x] = sum;

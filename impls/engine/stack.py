@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Op, Setting, Tensors
+from layerbench.impls.layers import RNN
 
 
 def rows(sequence: Array) -> Array:
@@ -27,7 +28,7 @@ class Level:
 class StackedOp(Op):
     """A subclass runs one stacked layer, in both its directions."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting[RNN]) -> None:
         self.setting, self.backend, self.layer = setting, setting.backend, setting.layer
         self._dropout = self.layer.dropout if setting.training else 0.0
 

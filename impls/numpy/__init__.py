@@ -1,19 +1,25 @@
 """Plain formulas: the CPU baseline and, in float64, the reference."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from layerbench.impls.base import Implementation, Prepared, Problem
+from layerbench.impls.base import Prepared, Problem
 from layerbench.impls.engine.backend import unsupported_type
-from layerbench.impls.engine.engine import Engine
-from layerbench.impls.numpy.op import NumpyRnn
+from layerbench.impls.engine.engine import Engine, EngineImplementation
+from layerbench.impls.engine.op import Op, Setting
+from layerbench.impls.layers import RNN
+from layerbench.impls.numpy.op import NumpyOp, NumpyRnn
 
 
 @dataclass(frozen=True)
-class Numpy(Implementation):
+class Numpy(EngineImplementation):
     def unsupported(self, problem: Problem) -> str | None:
         if problem.device == "gpu":
             return "numpy runs only on a CPU. Try device=cpu."
         return unsupported_type(problem.device, problem.dtype)
 
+    def make_op(self, setting: Setting[Any]) -> Op:
+        return NumpyRnn(setting) if isinstance(setting.layer, RNN) else NumpyOp(setting)
+
     def prepare(self, problem: Problem) -> Prepared:
-        return Engine(problem, NumpyRnn)
+        return Engine(problem, self.make_op)

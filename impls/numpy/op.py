@@ -1,16 +1,50 @@
-"""The plain RNN formulas as an op of the engine."""
+"""The plain formulas as ops of the engine."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Tensors
-from layerbench.impls.numpy.rnn import Named, Stack
+from layerbench.impls.layers import RNN
+from layerbench.impls.numpy.formula import Named
+from layerbench.impls.numpy.formulas import formula_for
+from layerbench.impls.numpy.pointwise import DropoutFormula
+from layerbench.impls.numpy.rnn import Stack
+
+
+class NumpyOp(Op):
+    """Any layer but an RNN."""
+
+    def __init__(self, setting: Setting[Any]) -> None:
+        self._setting, layer = setting, setting.layer
+        self.layout = Layout.packed(layer.weight_shapes(setting.input_shape))
+        self.statistics = Layout.packed(layer.statistic_shapes(setting.input_shape))
+        self.is_view = setting.is_view
+        self._formula = formula_for(np, layer, {}, setting.training)
+        self._drops = isinstance(self._formula, DropoutFormula) and not self.is_view
+
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        return {"mask": Buffer(self._setting.input_shape)} if self._drops else {}
+
+    def forward(self, tensors: Tensors) -> Calls:
+        formula, statistics = self._formula, self.statistics.views(tensors.statistics)
+        formula.weights, formula.lengths = self.layout.views(tensors.weights) | statistics, tensors.lengths
+        if isinstance(formula, DropoutFormula) and self._drops:
+            formula.mask = tensors.scratch["mask"]
+            yield from self._setting.backend.dropout_mask(formula.mask, formula.layer.rate)
+        yield lambda: np.copyto(tensors.y, formula.forward(tensors.x))
+        if statistics and self._setting.training:
+            yield lambda: _store(statistics, formula.statistics)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        targets = self.layout.views(tensors.dweights) | ({} if tensors.dx is None else {"x": tensors.dx})
+        yield lambda: _store(targets, self._formula.backward(tensors.dy, tensors.dx is not None))
 
 
 class NumpyRnn(Op):
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting[RNN]) -> None:
         self._setting, layer = setting, setting.layer
         self.layout = Layout.packed(layer.weight_shapes(setting.input_shape))
         self._stack = Stack(np, layer, setting.training)

@@ -1,52 +1,141 @@
 """The float64 reference. It shares nothing with the engine, so that a fault there cannot hide."""
 
 import math
+from dataclasses import dataclass
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from layerbench.impls.base import GRAD, Arrays, Problem
 from layerbench.impls.dtypes import HostArray
-from layerbench.impls.layers import Network, prefixed, under
-from layerbench.impls.numpy.rnn import Array, Named, Stack
+from layerbench.impls.layers import (
+    RNN,
+    BatchNorm,
+    Conv,
+    Layer,
+    MatMul,
+    Network,
+    Pooling,
+    Shape,
+    batch_axis,
+    prefixed,
+    under,
+)
+from layerbench.impls.numpy.activations import cross_entropy
+from layerbench.impls.numpy.formula import Array, Formula, Named
+from layerbench.impls.numpy.formulas import formula_for
+from layerbench.impls.numpy.rnn import Stack
 
 SLICE_BYTES = 4 << 30
 ARRAYS_PER_GATE = 6
 """How many sequence-sized arrays the formulas keep alive for each gate."""
+ARRAYS_PER_LAYER = 4
+TERMS = "terms."
+"""`terms.<weight>` is the sum of the squares of what is added up to give that weight's gradient."""
+FLIP_DEVIATIONS = 2.0
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """What rounding may do. The default is nothing.
+
+    `flip_within` flips the kinks inside RNNs that are this near. With a `step`, each layer's input is rounded to
+    multiples of that share of its power of two, and a kink is flipped if it is near by the measure of what that did.
+    """
+
+    flip_within: float = 0.0
+    step: float | None = None
+
+
+def _working_values(layer: Layer, shape: Shape) -> int:
+    outputs = math.prod(layer.output_shape(shape))
+    if isinstance(layer, RNN):
+        return math.prod(shape) + ARRAYS_PER_GATE * (layer.gates + 1) * layer.num_layers * outputs
+    windows = 0
+    if isinstance(layer, Conv | Pooling):
+        window = layer.window(shape)
+        windows = math.prod(window.output_image(shape[-1])) * math.prod(window.size)
+    return ARRAYS_PER_LAYER * (math.prod(shape) + windows + outputs)
 
 
 def bytes_per_sequence(network: Network) -> int:
-    """About how much working memory the reference needs for one sequence of the batch."""
-    return 8 * sum(
-        shape[0] * (shape[2] + ARRAYS_PER_GATE * (layer.gates + 1) * layer.num_layers * layer.output_shape(shape)[2])
-        for _, layer, shape in network.walk()
-    )
+    """About how much working memory the reference needs for one sample of the batch."""
+    return 8 * sum(_working_values(layer, shape) for _, layer, shape in network.walk()) // network.batch_size
 
 
-def _slice(
-    problem: Problem, xp: ModuleType, weights: Named, inputs: Named, lengths: Array | None, flip_within: float
-) -> Named:
-    results: Named = {}
-    x, stacks = inputs["x"], []
-    for prefix, layer, _ in problem.network.walk():
-        stack = Stack(xp, layer, problem.training, flip_within)
-        outputs = stack.forward(under(prefix, weights), {"x": x} | under(prefix, inputs), lengths, {})
-        x = outputs.pop("y")
-        results |= prefixed(prefix, outputs)
-        stacks.append((prefix, stack))
-    results["y"] = x
-    if not problem.training:
-        return results
-    if problem.mode == "train_step":
-        count, miss = math.prod(problem.network.output_shape), x - inputs["targets"]
-        results["loss"], dy = (miss * miss).sum() / count, miss * (2 / count)
-    else:
-        dy = inputs[GRAD + "y"]
-    for prefix, stack in reversed(stacks):
-        gradients = stack.backward({"y": dy} | under(GRAD + prefix, inputs))
-        dy = gradients.pop("x")
-        results |= prefixed(GRAD + prefix, gradients)
-    return results | {GRAD + "x": dy}
+def _rounded(xp: ModuleType, x: Array, step: float) -> Array:
+    """Zeros stay zero and equal values stay equal, as in any real rounding."""
+    if not step or x.dtype.kind != "f":
+        return x
+    mantissa, exponent = xp.frexp(x)
+    return xp.ldexp(xp.rint(mantissa / step) * step, exponent)
+
+
+class _Pass:
+    """One slice of the batch through the network."""
+
+    def __init__(self, problem: Problem, xp: ModuleType, weights: Named, inputs: Named, lengths: Array | None) -> None:
+        self._problem, self._xp, self._weights, self._inputs, self._lengths = problem, xp, weights, inputs, lengths
+
+    def _layer(self, index: int, x: Array, flip_within: float) -> tuple[Stack | Formula[Any], Named]:
+        network, prefix, training = self._problem.network, f"{index}.", self._problem.training
+        layer, weights = network.layers[index], under(prefix, self._weights)
+        lengths = self._lengths if network.lengths_at(index) else None
+        if isinstance(layer, RNN):
+            stack = Stack(self._xp, layer, training, flip_within)
+            return stack, stack.forward(weights, {"x": x} | under(prefix, self._inputs), lengths, {})
+        formula = formula_for(self._xp, layer, weights, training, lengths)
+        formula.measures_terms = True
+        return formula, {"y": formula.forward(x), **formula.statistics}
+
+    def _loss(self, y: Array) -> tuple[Array, Array]:
+        shape, targets = self._problem.network.output_shape, self._inputs["targets"]
+        if self._problem.loss == "cross_entropy":
+            total, slope = cross_entropy(self._xp, y, targets)
+            return total / math.prod(shape[:-1]), slope / math.prod(shape[:-1])
+        return ((y - targets) ** 2).sum() / math.prod(shape), (y - targets) * (2 / math.prod(shape))
+
+    def run(self, disturbance: Disturbance) -> Named:
+        problem, xp, step = self._problem, self._xp, disturbance.step
+        results: Named = {}
+        x = exact = self._inputs["x"]
+        passes = []
+        for index in range(len(problem.network_before_loss.layers)):
+            x = _rounded(xp, x, step or 0.0)
+            one, outputs = self._layer(index, x, disturbance.flip_within)
+            if step is not None and problem.training:
+                if isinstance(one, Formula):
+                    one.flip(exact, FLIP_DEVIATIONS * math.sqrt(((x - exact) ** 2).mean()))
+                exact = self._layer(index, exact, 0.0)[1]["y"]
+            x = outputs.pop("y")
+            results |= prefixed(f"{index}.", outputs)
+            if problem.training:
+                passes.append(one)
+        if problem.mode == "forward":
+            return results | {"y": x}
+        if problem.mode == "train_step":
+            results["loss"], dy = self._loss(x)
+        else:
+            results["y"], dy = x, self._inputs[GRAD + "y"]
+        for index, one in reversed(list(enumerate(passes))):
+            prefix, dy = f"{index}.", _rounded(xp, dy, step or 0.0)
+            if isinstance(one, Stack):
+                gradients = one.backward({"y": dy} | under(GRAD + prefix, self._inputs))
+            else:
+                gradients = one.backward(dy)
+                results |= prefixed(TERMS + prefix, one.terms)
+            dy = gradients.pop("x", None)
+            results |= prefixed(GRAD + prefix, gradients)
+        return results if dy is None else results | {GRAD + "x": dy}
+
+
+def _samples_at_once(problem: Problem, slice_bytes: int) -> int:
+    network = problem.network
+    inseparable = (MatMul, BatchNorm) if problem.training else (MatMul,)
+    if any(isinstance(layer, inseparable) for layer in network.layers):
+        return network.batch_size
+    return max(1, slice_bytes // bytes_per_sequence(network))
 
 
 def reference(
@@ -54,27 +143,38 @@ def reference(
     weights: Arrays,
     inputs: Arrays,
     xp: ModuleType = np,
-    flip_within: float = 0.0,
+    disturbance: Disturbance = Disturbance(),
     slice_bytes: int = SLICE_BYTES,
 ) -> dict[str, HostArray]:
-    """Outputs, and in training the loss and every gradient, with dropout off. Large batches go in slices."""
-    network = problem.network
-    summed = {"loss", *prefixed(GRAD, weights)}
-    wide_weights = {name: xp.asarray(value).astype(xp.float64) for name, value in weights.items()}
-    rows = max(1, slice_bytes // bytes_per_sequence(network))
-    results: dict[str, HostArray] = {}
-    for start in range(0, network.batch_size, rows):
-        part = slice(start, start + rows)
-        wide_inputs = {
-            name: xp.asarray(value[:, part]).astype(xp.float64) for name, value in inputs.items() if value.ndim
+    """Outputs, and in training the loss, every gradient and the new statistics, with dropout off.
+
+    Large batches go in slices.
+    """
+    network, batch = problem.network, problem.network.batch_size
+    summed = {"loss", *prefixed(GRAD, weights), *prefixed(TERMS, weights)}
+
+    def wide(values: HostArray) -> Array:
+        return xp.asarray(values).astype(xp.float64 if values.dtype.kind == "f" else xp.int32)
+
+    def axis(name: str, values: HostArray) -> int:
+        return batch_axis(network.output_shape if name == "targets" else values.shape)
+
+    wide_weights = {name: wide(values) for name, values in weights.items()}
+    rows = _samples_at_once(problem, slice_bytes)
+    parts: dict[str, list[HostArray]] = {}
+    for start in range(0, batch, rows):
+        part = slice(start, start + rows) if rows < batch else slice(None)
+        given = {
+            name: wide(values[:, part] if axis(name, values) else values[part])
+            for name, values in inputs.items()
+            if values.ndim
         }
         lengths = None if network.lengths is None else xp.asarray(network.lengths[part])
-        for name, value in _slice(problem, xp, wide_weights, wide_inputs, lengths, flip_within).items():
+        for name, value in _Pass(problem, xp, wide_weights, given, lengths).run(disturbance).items():
             host = np.asarray(value) if xp is np else value.get()
-            if name in summed:
-                results[name] = np.asarray(results[name] + host) if start else host
-            else:
-                if not start:
-                    results[name] = np.empty((len(host), network.batch_size, host.shape[2]))
-                results[name][:, part] = host
-    return results
+            earlier = parts.setdefault(name, [])
+            earlier.append(np.asarray(earlier.pop() + host) if earlier and name in summed else host)
+    return {
+        name: np.concatenate(pieces, axis(name, pieces[0])) if len(pieces) > 1 else pieces[0]
+        for name, pieces in parts.items()
+    }

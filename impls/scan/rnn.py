@@ -7,7 +7,7 @@ from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.cpu import CpuBackend
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.engine.stack import Level, StackedOp, rows
-from layerbench.impls.layers import under, weight_prefix
+from layerbench.impls.layers import RNN, under, weight_prefix
 from layerbench.impls.scan.fused_cpu import FusedCpuCell
 from layerbench.impls.scan.step import Step, StepCell, StepGradient, split
 from layerbench.impls.scan.unfused import TEMPORARIES, UnfusedCell
@@ -16,7 +16,7 @@ Fusion = Literal["none", "gates", "sequence", "full"]
 
 
 class ScanRnn(StackedOp):
-    def __init__(self, setting: Setting, fusion: Fusion) -> None:
+    def __init__(self, setting: Setting[RNN], fusion: Fusion) -> None:
         super().__init__(setting)
         self.fusion, self.hoisted = fusion, fusion in ("sequence", "full")
         self.layout = Layout.packed(self.layer.weight_shapes(setting.input_shape))

@@ -10,7 +10,7 @@ from layerbench.impls.base import Problem, Unavailable
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.backend import Array, Backend, Call, Kind
 from layerbench.impls.engine.op import Op, Setting
-from layerbench.impls.layers import Shape
+from layerbench.impls.layers import RNN, Shape
 
 PATHS = ("cuda", "cudnn standard", "cudnn persist_static", "cudnn persist_dynamic", "cudnn persist_small_h")
 """Those of auto's paths that store matrices as PyTorch does."""
@@ -34,7 +34,7 @@ class Device(ABC):
         """The fastest path that verifies. Raises Unsupported."""
 
     @abstractmethod
-    def make_op(self, path: str, setting: Setting) -> Op: ...
+    def make_op(self, path: str, setting: Setting[RNN]) -> Op: ...
 
     @abstractmethod
     def view(self, address: int, shape: Shape, kind: Kind = "value") -> Array:

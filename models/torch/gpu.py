@@ -20,7 +20,7 @@ from layerbench.impls.engine.cublas import WORKSPACE_BYTES, cublas_version
 from layerbench.impls.engine.gpu import GpuBackend, gpu_identity
 from layerbench.impls.engine.nvrtc import read_source
 from layerbench.impls.engine.op import Op, Setting
-from layerbench.impls.layers import Shape
+from layerbench.impls.layers import RNN, Shape
 from layerbench.models.torch.device import Device
 
 
@@ -63,7 +63,7 @@ class Gpu(Device):
                 gc.collect()
                 cupy.get_default_memory_pool().free_all_blocks()
 
-    def make_op(self, path: str, setting: Setting) -> Op:
+    def make_op(self, path: str, setting: Setting[RNN]) -> Op:
         return auto.PATHS[path].make_op(setting)
 
     def view(self, address: int, shape: Shape, kind: Kind = "value") -> Array:

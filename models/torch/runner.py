@@ -11,7 +11,7 @@ from torch import Tensor
 from layerbench.impls.dtypes import ITEM_BYTES, DType
 from layerbench.impls.engine.backend import Array, Call
 from layerbench.impls.engine.op import Buffer, Setting, Tensors
-from layerbench.impls.layers import Shape
+from layerbench.impls.layers import RNN, Shape
 from layerbench.models.torch.device import Device
 from layerbench.models.torch.weights import ALIGNMENT, FlatWeights
 
@@ -53,7 +53,7 @@ class Runner:
     PyTorch's allocator repeats its addresses from step to step. A kept call holds no tensor.
     """
 
-    def __init__(self, device: Device, path: str, setting: Setting) -> None:
+    def __init__(self, device: Device, path: str, setting: Setting[RNN]) -> None:
         self.path, self._device, self._op = path, device, device.make_op(path, setting)
         layer, (_, self._batch, self._inputs) = setting.layer, setting.input_shape
         self._width, self._state_shape = layer.directions * layer.hidden_size, layer.state_shape(setting.input_shape)

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from layerbench.impls.base import Unsupported
+from layerbench.impls.layers import RNN
 
 
 def _with_layers(problem, **changes):
-    layers = tuple(replace(layer, **changes) for layer in problem.network.layers)
+    layers = tuple(replace(one, **changes) if isinstance(one, RNN) else one for one in problem.network.layers)
     return replace(problem, network=replace(problem.network, layers=layers))
 
 
@@ -22,6 +23,8 @@ def nearest_supported(subject, problem):
         problem = replace(problem, dtype="fp32")
     if subject.name in ("tensorflow", "torch"):
         problem = _with_layers(problem, skip_input=False)
+    if subject.name in ("cudnn", "cuda", "torch"):
+        problem = _with_layers(problem, activation="tanh", gate_activation="sigmoid", reset_after=True)
     if subject.options.get("stepwise"):
         problem = _with_layers(problem, bidirectional=False)
         problem = replace(problem, network=replace(problem.network, lengths=None))
@@ -29,7 +32,8 @@ def nearest_supported(subject, problem):
 
 
 def expected_unsupported(subject, problem):
-    return nearest_supported(subject, problem) != problem
+    nothing_to_scan = subject.name == "scan" and not problem.network.recurrent
+    return nothing_to_scan or nearest_supported(subject, problem) != problem
 
 
 def attempt(subject, function, problem, *arguments):

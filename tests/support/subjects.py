@@ -26,6 +26,22 @@ SUBJECTS = [
     *(Subject("torch.Torch", "torch", device) for device in ("cpu", "gpu")),
     Subject("torch.Torch", "torch", "gpu", {"graph": True}),
 ]
+LAYER_SUBJECTS = [
+    Subject("numpy.Numpy", "numpy", "cpu"),
+    Subject("scan.Scan", "numpy", "cpu"),
+    Subject("scan.Scan", "cupy", "gpu", {"graph": True}),
+    Subject("cudnn.Cudnn", "cupy", "gpu"),
+    Subject("cudnn.Cudnn", "cupy", "gpu", {"graph": True, "deterministic": True}),
+    Subject("cuda.Cuda", "cupy", "gpu", {"graph": True}),
+    Subject("cuda.Cuda", "cupy", "gpu", {"kernel": "naive", "fuse": False}),
+    Subject("cuda.Cuda", "cupy", "gpu", {"kernel": "tiled", "fuse": False}),
+    Subject("auto.Auto", "cupy", "gpu"),
+    *(Subject("tensorflow.TensorFlow", "tensorflow", device) for device in ("cpu", "gpu")),
+    *(Subject("jax.Jax", "jax", device) for device in ("cpu", "gpu")),
+    Subject("torch.Torch", "torch", "cpu"),
+    Subject("torch.Torch", "torch", "gpu", {"graph": True}),
+]
+"""The variants that differ on the layers beside RNNs."""
 
 
 def parameter(subject, *values, id=None):

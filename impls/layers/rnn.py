@@ -1,23 +1,19 @@
-"""What a network is: frozen layer descriptions, and the one layout of weights that every implementation is given.
+"""Recurrent layers."""
 
-Sequences are `[time, batch, features]` and kernels `(inputs, outputs)`. Gates lie side by side along the outputs:
-i, f, g, o for an LSTM and r, z, n for a GRU. A network's tensors are named `<layer index>.<name in the layer>`.
-"""
-
-from collections.abc import Iterator, Mapping
+import math
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal, Self, get_args
 
-Shape = tuple[int, ...]
+from layerbench.impls.layers.layer import Layer, Shape
+from layerbench.impls.layers.pointwise import ACTIVATIONS, ActivationName
+
 Cell = Literal["lstm", "gru", "relu", "tanh"]
 Bias = Literal["none", "input", "recurrent", "double"]
 GATES: dict[Cell, int] = {"lstm": 4, "gru": 3, "relu": 1, "tanh": 1}
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
-class RNN:
+class RNN(Layer):
     """A stack of recurrent layers: (time, batch, features) -> (time, batch, directions * hidden_size).
 
     With `a = x @ input_kernel + input_bias` and `b = h @ recurrent_kernel + recurrent_bias`, a step is
@@ -26,11 +22,16 @@ class RNN:
         lstm         i, f, g, o = a + b;  c = sigmoid(f) c + sigmoid(i) tanh(g);  h = sigmoid(o) tanh(c)
         gru          r, z = sigmoid(a + b);  n = tanh(a_n + r b_n);  h = (1 - z) n + z h
 
+    Gates lie side by side along a kernel's outputs: i, f, g, o for an LSTM and r, z, n for a GRU.
     `skip_input` feeds x itself to every gate of the first layer, in place of `x @ input_kernel`.
     `dropout` acts between stacked layers, in training only.
     `states` makes the initial states `h0` (and `c0`) inputs and the final ones `h` (and `c`) outputs; without it the
     initial states are zero. Each is (num_layers * directions, batch, hidden_size).
+    `activation` takes the place of tanh, and `gate_activation` that of sigmoid. Without `reset_after`, a GRU has
+    `n = tanh(a_n + (r h) @ recurrent_kernel_n + recurrent_bias_n)`.
     """
+
+    with_lengths = "follows"
 
     cell: Cell
     hidden_size: int
@@ -40,6 +41,25 @@ class RNN:
     skip_input: bool = False
     dropout: float = 0.0
     states: bool = False
+    activation: ActivationName = "tanh"
+    gate_activation: ActivationName = "sigmoid"
+    reset_after: bool = True
+
+    def __post_init__(self) -> None:
+        self._need_one_of("cell", GATES)
+        self._need_one_of("bias", get_args(Bias))
+        self._need_positive("hidden_size", "num_layers")
+        for name in ("activation", "gate_activation"):
+            self._need_one_of(name, [one for one in ACTIVATIONS if one != "softmax"])
+
+    @property
+    def departure(self) -> str | None:
+        """The setting that cuDNN and the persistent kernels do not have, if there is one."""
+        if self.cell != "relu" and self.activation != "tanh":
+            return f"activation={self.activation}"
+        if self.gates > 1 and self.gate_activation != "sigmoid":
+            return f"gate_activation={self.gate_activation}"
+        return "reset_after=false" if self.cell == "gru" and not self.reset_after else None
 
     @property
     def directions(self) -> int:
@@ -55,6 +75,7 @@ class RNN:
         return ("h", "c") if self.cell == "lstm" else ("h",)
 
     def output_shape(self, input_shape: Shape) -> Shape:
+        self._need_rank(input_shape, 3)
         return (*input_shape[:2], self.directions * self.hidden_size)
 
     def state_shape(self, input_shape: Shape) -> Shape:
@@ -76,76 +97,17 @@ class RNN:
                     shapes[prefix + "recurrent_bias"] = (width,)
         return shapes
 
+    def state_shapes(self, input_shape: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(self.state_names if self.states else (), self.state_shape(input_shape))
 
-Layer = RNN
+    def multiplications(self, input_shape: Shape) -> int:
+        kernels = sum(math.prod(shape) for shape in self.weight_shapes(input_shape).values() if len(shape) > 1)
+        return math.prod(input_shape[:2]) * kernels
+
+    def without_dropout(self) -> Self:
+        return replace(self, dropout=0.0) if self.num_layers > 1 else self
 
 
 def weight_prefix(depth: int, direction: int) -> str:
     """How the weights of one direction of one stacked layer begin: `l0.` or `l0_reverse.`."""
     return f"l{depth}_reverse." if direction else f"l{depth}."
-
-
-def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
-    """The tensors whose names begin with `prefix`, named without it."""
-    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-
-
-def prefixed(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
-    return {prefix + name: value for name, value in tensors.items()}
-
-
-@dataclass(frozen=True)
-class Network:
-    """A chain of layers over an input `x`, with an output `y`.
-
-    `lengths` gives each sequence of the batch its own length, in any order. Past its end a sequence's input is ignored,
-    its output is zero and its state stands still, so a reverse pass starts at the sequence's last real step.
-    """
-
-    input_shape: Shape
-    layers: tuple[Layer, ...]
-    lengths: tuple[int, ...] | None = None
-
-    def walk(self) -> Iterator[tuple[str, Layer, Shape]]:
-        """Each layer with the prefix of its tensors' names and the shape of its input."""
-        shape = self.input_shape
-        for index, layer in enumerate(self.layers):
-            yield f"{index}.", layer, shape
-            shape = layer.output_shape(shape)
-
-    @property
-    def batch_size(self) -> int:
-        return self.input_shape[1]
-
-    @property
-    def output_shape(self) -> Shape:
-        *_, (_, layer, shape) = self.walk()
-        return layer.output_shape(shape)
-
-    @property
-    def has_dropout(self) -> bool:
-        return any(layer.dropout and layer.num_layers > 1 for layer in self.layers)
-
-    def without_dropout(self) -> "Network":
-        return replace(self, layers=tuple(replace(layer, dropout=0.0) for layer in self.layers))
-
-    def weight_shapes(self) -> dict[str, Shape]:
-        return {
-            prefix + name: weight
-            for prefix, layer, shape in self.walk()
-            for name, weight in layer.weight_shapes(shape).items()
-        }
-
-    def input_shapes(self) -> dict[str, Shape]:
-        return {"x": self.input_shape, **self._state_shapes("0")}
-
-    def output_shapes(self) -> dict[str, Shape]:
-        return {"y": self.output_shape, **self._state_shapes("")}
-
-    def _state_shapes(self, suffix: str) -> dict[str, Shape]:
-        return {
-            prefix + name + suffix: layer.state_shape(shape)
-            for prefix, layer, shape in self.walk()
-            if layer.states
-            for name in layer.state_names
-        }

@@ -1,0 +1,98 @@
+"""Layers that leave each value in its place."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
+
+from layerbench.impls.layers.layer import Layer, Shape
+
+ActivationName = Literal[
+    "linear",
+    "relu",
+    "tanh",
+    "sigmoid",
+    "softmax",
+    "hard_sigmoid",
+    "hard_sigmoid_v2",
+    "elu",
+    "selu",
+    "softsign",
+    "softplus",
+]
+"""`hard_sigmoid` is x / 6 + 0.5, and `hard_sigmoid_v2` is x / 5 + 0.5 as before Keras 3, both clipped to 0..1."""
+ACTIVATIONS: tuple[ActivationName, ...] = get_args(ActivationName)
+
+
+@dataclass(frozen=True)
+class Activation(Layer):
+    """`softmax` is over the last axis."""
+
+    with_lengths = "ignores"
+
+    name: ActivationName
+
+    def __post_init__(self) -> None:
+        self._need_one_of("name", ACTIVATIONS)
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+@dataclass(frozen=True)
+class Dropout(Layer):
+    """In training, zeroes each value with probability `rate`, and divides the rest by 1 - rate."""
+
+    with_lengths = "ignores"
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rate < 1:
+            raise ValueError(f"Dropout's rate is {self.rate!r}. Use a number from 0 to below 1.")
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def without_dropout(self) -> Self:
+        return replace(self, rate=0.0)
+
+
+@dataclass(frozen=True)
+class BatchNorm(Layer):
+    """`(x - mean) / sqrt(variance + epsilon) * gamma + beta`, for each channel of the last axis.
+
+    Inference uses the moving statistics. Training uses the batch's own, and moves the moving ones `1 - momentum` of
+    the way to the batch's mean and its unbiased variance.
+    """
+
+    epsilon: float = 1e-3
+    momentum: float = 0.99
+
+    def __post_init__(self) -> None:
+        if not (self.epsilon >= 0 and 0 <= self.momentum <= 1):
+            raise ValueError(f"{self} is not valid. Use an epsilon from 0, and a momentum from 0 to 1.")
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(("gamma", "beta"), input_shape[-1:])
+
+    def statistic_shapes(self, input_shape: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(("moving_mean", "moving_variance"), input_shape[-1:])
+
+
+@dataclass(frozen=True)
+class Merge(Layer):
+    """Joins the two directions of a bidirectional RNN, the halves of the last axis: (..., 2 n) -> (..., n)."""
+
+    with_lengths = "ignores"
+
+    mode: Literal["sum", "multiply", "average"]
+
+    def __post_init__(self) -> None:
+        self._need_one_of("mode", ("sum", "multiply", "average"))
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        if input_shape[-1] % 2:
+            raise ValueError(f"Merge cannot halve {input_shape[-1]} features. Put it after a bidirectional RNN.")
+        return (*input_shape[:-1], input_shape[-1] // 2)

@@ -1,0 +1,24 @@
+"""A network with its weights, as any model file gives it."""
+
+from dataclasses import dataclass
+
+from layerbench.impls.base import Arrays
+from layerbench.impls.layers import Layer
+
+
+class ModelFileError(ValueError):
+    """A file that cannot be used. The message names it, and says what to do."""
+
+
+@dataclass(frozen=True)
+class StoredNetwork:
+    """`weights` are named and shaped as `Network.weight_shapes()`.
+
+    `sample_shape` is one input without the batch: (features,), (time, features) or (height, width, channels), with None
+    for a size that is free. Tokens are (time, 1). `names` has the user's name for each layer, which several may share.
+    """
+
+    layers: tuple[Layer, ...]
+    sample_shape: tuple[int | None, ...]
+    weights: Arrays
+    names: tuple[str, ...] = ()

@@ -1,0 +1,36 @@
+"""Every implementation against the float64 reference, on every kind of layer."""
+
+import zlib
+from dataclasses import replace
+
+import pytest
+
+from layerbench.impls.base import Problem, Unsupported
+from support.isolated import verify_twice
+from support.limits import expected_unsupported, nearest_supported
+from support.networks import CHAINS, NETWORKS
+from support.subjects import LAYER_SUBJECTS, parameter
+
+TYPES = ("fp32", "fp16", "tf32", "bf16", "fp64")
+
+
+def problems_for(name, device):
+    """Gradients in one type, which depends on the name. On a GPU, and for chains, the other modes in other types."""
+    seed, network = zlib.crc32(name.encode()) % 1000, NETWORKS[name]
+    modes = ["forward_backward"]
+    if device == "gpu" or name in CHAINS or name.startswith("batch_norm"):
+        modes += ["forward", "train_step"] if network.trainable_shapes() else ["forward"]
+    return [Problem(network, TYPES[(seed + index) % 5], mode, device, seed) for index, mode in enumerate(modes)]
+
+
+@pytest.mark.parametrize("subject", [parameter(subject) for subject in LAYER_SUBJECTS])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_results_match_the_reference(subject, name):
+    for asked in problems_for(name, subject.device):
+        problem = replace(nearest_supported(subject, asked), network=asked.network)
+        if expected_unsupported(subject, problem):
+            with pytest.raises(Unsupported, match=r"\w"):
+                subject.call(verify_twice, problem)
+        else:
+            failures = [verdict.failure for verdict in subject.call(verify_twice, problem)]
+            assert failures == [None, None], f"{problem.mode} in {problem.dtype}"

@@ -1,0 +1,100 @@
+"""Small networks that between them have every layer and option. Sizes are odd and differ, so that swapped axes show."""
+
+from layerbench.impls.layers import (
+    ACTIVATIONS,
+    RNN,
+    Activation,
+    BatchNorm,
+    Conv1D,
+    Conv2D,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    GlobalPool,
+    LastStep,
+    MatMul,
+    Merge,
+    Network,
+    Pool,
+    Reshape,
+    Reverse,
+    Tail,
+)
+
+RELU, SOFTMAX = Activation("relu"), Activation("softmax")
+IMAGES, SEQUENCES, LENGTHS = (3, 11, 9, 6), (9, 4, 5), (9, 1, 6, 3)
+
+
+def net(shape, *layers, lengths=None):
+    return Network(shape, layers, lengths)
+
+
+SINGLE = {
+    "conv": net(IMAGES, Conv2D(7, 3)),
+    "conv_aligned": net((2, 8, 8, 16), Conv2D(32, 3, padding=1)),
+    "conv_same_strided": net((3, 10, 9, 3), Conv2D(5, (4, 3), stride=2, padding="same")),
+    "conv_dilated": net(IMAGES, Conv2D(4, (3, 2), padding=(2, 1), dilation=(2, 3), bias=False)),
+    "conv_grouped": net(IMAGES, Conv2D(9, 3, stride=(1, 2), padding=((0, 2), (1, 0)), groups=3)),
+    "conv_depthwise": net(IMAGES, Conv2D(6, 3, padding="same", groups=6)),
+    "conv_skipping_pixels": net(IMAGES, Conv2D(8, 1, stride=3)),
+    "conv1d_causal": net(SEQUENCES, Conv1D(7, 3, padding="causal", dilation=2)),
+    "conv1d_same_strided": net((10, 3, 6), Conv1D(4, 3, stride=2, padding="same", groups=2)),
+    "dense": net((21, 37), Dense(19)),
+    "dense_aligned": net((48, 64), Dense(32, bias=False)),
+    "dense_sequences": net(SEQUENCES, Dense(1)),
+    "matmul": net((21, 37), MatMul(19)),
+    "matmul_a": net((37, 21), MatMul(19, transpose_a=True)),
+    "matmul_b": net((24, 40), MatMul(16, transpose_b=True)),
+    "matmul_ab": net((40, 24), MatMul(16, True, True)),
+    "max_pool": net(IMAGES, Pool("max")),
+    "max_pool_overlapping": net(IMAGES, Pool("max", 3, (2, 1), padding=1)),
+    "average_pool_same": net(IMAGES, Pool("average", (4, 2), 2, "same")),
+    "max_pool1d_same": net(SEQUENCES, Pool("max", 2, padding="same")),
+    "global_max": net(SEQUENCES, GlobalPool("max")),
+    "global_average": net(IMAGES, GlobalPool("average")),
+    "batch_norm": net(IMAGES, BatchNorm()),
+    "batch_norm_vectors": net((33, 20), BatchNorm(0.1, 0.9)),
+    "embedding": net((9, 4, 1), Embedding(11, 7)),
+    "softmax": net((5, 70), SOFTMAX),
+}
+CHAINS = {
+    "cnn": net(
+        (6, 12, 12, 1),
+        *(Conv2D(8, 3, padding=1), RELU, Pool("max"), Conv2D(16, 3, padding=1), RELU, Pool("max")),
+        *(Flatten(), Dense(10), SOFTMAX),
+    ),
+    "cnn_normed": net(
+        (5, 9, 7, 3),
+        *(Conv2D(5, 3, padding="same"), BatchNorm(), Activation("tanh"), Pool("average"), Dropout(0.0)),
+        *(Conv2D(6, 2), Activation("sigmoid"), GlobalPool("average"), Dense(3)),
+    ),
+    "mlp": net(
+        (37, 25), *(Dense(20), RELU, BatchNorm(), Dense(12), RELU, BatchNorm(), Dense(1), Activation("sigmoid"))
+    ),
+    "activations": net((7, 13), *(layer for name in ACTIVATIONS for layer in (Dense(9), Activation(name))), Dense(2)),
+    "text": net(
+        (9, 4, 1),
+        Embedding(13, 6),
+        RNN("lstm", 7, bidirectional=True),
+        LastStep(True),
+        Dense(5),
+        SOFTMAX,
+        lengths=LENGTHS,
+    ),
+    "tagger": net(SEQUENCES, RNN("gru", 6, bidirectional=True), Merge("multiply"), Dense(3), SOFTMAX),
+    "forecast": net(SEQUENCES, Reverse(), RNN("tanh", 8), Merge("sum"), Tail(3), Dense(2), lengths=LENGTHS),
+    "conv_rnn": net(
+        SEQUENCES, Conv1D(6, 3), RELU, Pool("max"), RNN("gru", 4), Merge("average"), Reverse(), LastStep(), Dense(3)
+    ),
+    "reshapes": net(SEQUENCES, Flatten(), Dense(24), Reshape((4, 2, 3)), Conv2D(3, 1), Reshape((-1, 4)), Dense(2)),
+}
+OFF_CUDNN = {
+    "lstm_hard": net(SEQUENCES, RNN("lstm", 7, gate_activation="hard_sigmoid_v2", bias="input"), lengths=LENGTHS),
+    "lstm_relu": net(SEQUENCES, RNN("lstm", 6, bidirectional=True, activation="relu", states=True)),
+    "gru_reset_first": net(SEQUENCES, RNN("gru", 7, 2, True, reset_after=False, states=True), lengths=LENGTHS),
+    "gru_softsign": net(SEQUENCES, RNN("gru", 7, activation="softsign", gate_activation="hard_sigmoid")),
+    "simple_elu": net(SEQUENCES, RNN("tanh", 7, activation="elu")),
+}
+"""RNNs with a `departure`."""
+NETWORKS = SINGLE | CHAINS | OFF_CUDNN
