@@ -57,7 +57,7 @@ asv: $(FOR_RUNNING)
 	"$(BIN)/asv" run --python=same --set-commit-hash HEAD --show-stderr $(ARGS)
 
 regress: $(FOR_RUNNING)
-	LAYERBENCH_CUDA=$(CUDA) "$(BIN)/python" -m benchmarks.regress --base "$(BASE)" $(ARGS)
+	LAYERBENCH_CUDA=$(CUDA) "$(BIN)/python" benchmarks/regress.py --base "$(BASE)" $(ARGS)
 
 install: $(FOR_RUNNING)
 

@@ -1,5 +1,6 @@
 """A commit of this checkout, unpacked and ready to be measured through asv, one round at a time."""
 
+import compileall
 import hashlib
 import json
 import os
@@ -102,6 +103,9 @@ def unpack(commit: str, folder: Path) -> Commit:
     # Without its own package, a commit would be measured as whichever layerbench is installed.
     if not (folder / "tree/src/layerbench/harness/schedule.py").is_file():
         raise UsageError(f"{commit[:8]} has no src/layerbench to measure. Name a later commit.")
+    # Every round imports it several times, perhaps with PYTHONDONTWRITEBYTECODE set.
+    for package in (folder / "tree/src/layerbench", *(folder / "tree/src/layerbench").glob("*/")):
+        compileall.compile_dir(package, quiet=2)
     # asv looks for its plugins beside its configuration.
     (folder / "benchmarks").symlink_to(ROOT / "benchmarks")
     config = json.loads((ROOT / "asv.conf.json").read_text()) | {"repo": str(ROOT), "results_dir": "results"}

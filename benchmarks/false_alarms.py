@@ -1,16 +1,20 @@
-"""How often `compare` is wrong on this CPU: on runs of identical code, and with one side's times made 30% longer."""
+"""How often `compare` cries wolf on this CPU, given identical code. Exits with 1 if that is too often."""
 
-import argparse
+import sys
 import tempfile
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from layerbench.harness.comparison import compare_runs
+import trials
+
+from layerbench.harness.comparison import REGRESSIONS, compare_runs
 from layerbench.harness.expand import expand
 from layerbench.harness.records import Record
 from layerbench.harness.schedule import run
 
+MOST_REGRESSIONS = 0.02
+MOST_TOO_NOISY = 0.10
 SLOWDOWN = 1.3
 
 
@@ -19,12 +23,10 @@ def slowed(record: Record) -> Record:
     return replace(record, processes=processes)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--comparisons", type=int, default=80)
+def apart(comparisons: int) -> None:
     cases = expand(["workload=rnn", "impl=scan", "device=cpu", "timing.budget_s=0.1"]).cases
-    same, slower = Counter(), Counter()
-    for _ in range(parser.parse_args().comparisons):
+    same, slower = Counter[str](), Counter[str]()
+    for _ in range(comparisons):
         with tempfile.TemporaryDirectory() as folder:
             before, after = (run(cases, Path(folder, side))[0] for side in "ab")
         same[compare_runs([before], [after]).findings[0].verdict] += 1
@@ -32,5 +34,28 @@ def main() -> None:
     print(f"Identical code: {dict(same)}\nTimes made {SLOWDOWN - 1:.0%} longer: {dict(slower)}")
 
 
+def interleaved(comparisons: int, batch: int) -> bool:
+    case = trials.scan_case(trials.CPU_CASE, trials.CPU_STEPS)
+    findings = trials.compare_often((case, case), comparisons, batch)
+    alarms = sum(finding.verdict in REGRESSIONS for finding in findings)
+    noisy = sum(finding.verdict == "too noisy" for finding in findings)
+    print(trials.typical([finding.time for finding in findings if finding.time], "ms"))
+    print(f"Called regressions: {alarms} of {comparisons} (the target is at most {MOST_REGRESSIONS:.0%})")
+    print(f"Too noisy to say: {noisy} of {comparisons} (the target is at most {MOST_TOO_NOISY:.0%})")
+    return alarms <= MOST_REGRESSIONS * comparisons and noisy <= MOST_TOO_NOISY * comparisons
+
+
+def main() -> int:
+    parser = trials.parser(__doc__)
+    parser.add_argument(
+        "--apart", action="store_true", help="compare separate runs instead, for which there is no target"
+    )
+    options = parser.parse_args()
+    if options.apart:
+        apart(options.comparisons or 80)
+        return 0
+    return 0 if interleaved(options.comparisons or 200, options.batch) else 1
+
+
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from commits import ROOT, Unmeasurable, git, resolve, unpack
+
 from layerbench.cli import INTERRUPTED
 from layerbench.cli import main as layerbench
 from layerbench.harness.change import LOOKS
@@ -21,14 +23,12 @@ from layerbench.harness.errors import UsageError
 from layerbench.harness.records import FAILURES, save_record
 from layerbench.harness.rounds import Sides, interleave
 
-from .commits import ROOT, Unmeasurable, git, resolve, unpack
-
 SIDES = ("before", "after")
 SMOKE_ROUNDS = 2
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.regress", description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for layerbench run; sweep=regress")
     parser.add_argument("--base", default="main", metavar="COMMIT", help="what HEAD is compared with (main)")
     parser.add_argument(
