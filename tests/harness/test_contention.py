@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
 from layerbench.harness import contention
+from layerbench.harness.records import GpuState
 
 
 @pytest.mark.parametrize(
@@ -11,3 +14,19 @@ def test_a_gpu_row_says_who_else_was_there(monkeypatch, processes, company, note
     monkeypatch.setattr(contention.nvml, "process_count", lambda: processes)
     monkeypatch.setattr(contention, "had_company", lambda: company)
     assert contention.gpu_notes() == notes
+
+
+def test_a_throttled_row_says_why():
+    assert contention.throttling_notes(GpuState()) == []
+    assert "(power cap)" in contention.throttling_notes(GpuState(throttling=["power cap"]))[0]
+
+
+@pytest.mark.parametrize(("device", "busy", "warned"), [("cpu", 0.2, 0), ("cpu", 1, 1), ("gpu", 3, 0), ("gpu", 5, 1)])
+def test_a_gpu_row_bears_more_load_on_the_cpu(monkeypatch, device, busy, warned):
+    now = [0.0]
+    monkeypatch.setattr(contention, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(contention, "os", SimpleNamespace(sched_getaffinity=lambda _: range(8)))
+    monkeypatch.setattr(contention, "_others_cpu_s", lambda: busy * now[0])
+    watch = contention.ContentionWatch(device)
+    now[0] = 2.0
+    assert watch.notes() == [contention.NOTE] * warned

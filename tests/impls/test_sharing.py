@@ -3,7 +3,8 @@
 import multiprocessing
 import time
 
-from layerbench.impls.sharing import alone, had_company, sharing
+from layerbench.impls.sharing import alone, had_company, holding_cores, sharing
+from support.runs import eventually
 
 
 def work_and_time(name, all_inside, working, overlaps, company):
@@ -42,3 +43,22 @@ def test_nothing_else_works_while_one_is_timed(tmp_path):
 def test_a_lone_process_has_no_company(tmp_path):
     with sharing(str(tmp_path)), alone():
         assert not had_company()
+
+
+def hold(cores, flag):
+    with holding_cores(cores, flag):
+        pass
+
+
+def test_runs_wait_for_each_other_if_they_have_any_core_in_common(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAYERBENCH_LOCKS", str(tmp_path))
+    context, flag = multiprocessing.get_context("fork"), tmp_path / "waiting"
+    apart, overlapping = (context.Process(target=hold, args=(cores, flag)) for cores in ({2, 3}, {1, 2}))
+    with holding_cores({0, 1}):
+        apart.start()
+        apart.join(30)
+        overlapping.start()
+        assert eventually(flag.exists)
+        assert (apart.exitcode, overlapping.exitcode) == (0, None)
+    overlapping.join(30)
+    assert (overlapping.exitcode, flag.exists()) == (0, False)
