@@ -1,0 +1,231 @@
+"""`Model`: list the layers, then fit, evaluate, predict, save and load."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Self, get_args
+
+import numpy as np
+
+from layerbench.impls.base import Arrays
+from layerbench.impls.dtypes import DType, HostArray, host_type
+from layerbench.impls.engine.backend import unsupported_type
+from layerbench.impls.engine.optimizers import OPTIMIZERS, Optimizer
+from layerbench.impls.layers import Activation, Conv2D, Dense, Dropout, Embedding, Layer, MatMul, Network, Tail
+from layerbench.models.checkpoint import Checkpoint, Loss, TrainingState
+from layerbench.models.files import LAYERS, Location, is_own_format, read_checkpoint, read_model, write_checkpoint
+from layerbench.models.inference import Predictor, batch_for
+from layerbench.models.initial import initial_weights
+from layerbench.models.runtime import Runtime, choose
+from layerbench.models.samples import Column, as_numbers, checked_lengths, samples_first, to_host
+from layerbench.models.shapes import SampleShape, fits, loosened, network_for, weight_mismatch
+from layerbench.models.stored import StoredNetwork
+
+SOFTMAX, SIGMOID = Activation("softmax"), Activation("sigmoid")
+
+
+def _whole(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} is {value!r}. Use a whole number from {least}.")
+    return int(value)
+
+
+def _checked_layers(given: Iterable[Layer], out_length: int | None) -> tuple[Layer, ...]:
+    layers = list(given)
+    if not layers:
+        raise ValueError("The model has no layers. Give at least one, such as Dense(1).")
+    for index, layer in enumerate(layers):
+        if type(layer) not in LAYERS.values():
+            raise ValueError(f"Layer {index} is {layer!r}. Use one of layerbench's layers, such as Dense(1).")
+        if isinstance(layer, MatMul) and layer.transpose_a:
+            raise ValueError(f"Layer {index} would mix the samples of a batch. Use Dense.")
+    if out_length is not None:
+        head = len(layers)
+        while head and isinstance(layers[head - 1], Dense | Activation | Dropout):
+            head -= 1
+        layers.insert(head, Tail(_whole("out_length", out_length)))
+    return tuple(layers)
+
+
+class Model:
+    """A chain of layers with its weights, run by the engine that the benchmarks measure.
+
+    loss         mse, mae or cross_entropy. By default cross_entropy after a softmax, and otherwise mse
+    optimizer    sgd, rmsprop or adam, or an `SGD`, `RMSProp` or `Adam`
+    time_major   whether arrays of sequences are [length, sequences, features]. A model of sequences must say
+    out_length   only this many last steps go through the dense layers at the end
+    input_shape  of one sample. Without it, the first data settles it and the weights are drawn then
+    dtype        fp32 or fp64, and on a GPU also tf32, fp16 or bf16
+    impl         auto, cudnn, cuda, scan or numpy. By default auto on a GPU, and numpy without one
+    seed         for the first weights, the shuffles and dropout
+    """
+
+    def __init__(
+        self,
+        layers: Iterable[Layer],
+        *,
+        loss: Loss | None = None,
+        optimizer: Optimizer | str = "adam",
+        time_major: bool | None = None,
+        out_length: int | None = None,
+        input_shape: Sequence[int | None] | None = None,
+        dtype: DType = "fp32",
+        impl: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._layers = _checked_layers(layers, out_length)
+        last = self._layers[1:][-1:]
+        self._loss: Loss = loss or ("cross_entropy" if last == (SOFTMAX,) else "mse")
+        if self._loss not in get_args(Loss):
+            raise ValueError(f"loss={loss!r} is not a loss. Use one of {', '.join(get_args(Loss))}.")
+        if self._loss == "cross_entropy" and last not in ((SOFTMAX,), (SIGMOID,)):
+            raise ValueError('cross_entropy needs probabilities. End with Activation("softmax") or "sigmoid".')
+        self.time_major, self._seed, self._runtime = time_major, _whole("seed", seed, 0), Runtime(impl, dtype)
+        self._optimizer, self._state = Optimizer(), TrainingState()
+        self.optimizer = optimizer
+        self._sample_shape: SampleShape | None = None
+        self._weights: Arrays = {}
+        self._predictor: Predictor | None = None
+        if input_shape is not None:
+            self._build(tuple(None if size is None else _whole("A size of input_shape", size) for size in input_shape))
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self._layers
+
+    @property
+    def impl(self) -> str:
+        return self._runtime.name
+
+    @property
+    def dtype(self) -> DType:
+        return self._runtime.dtype
+
+    @property
+    def input_shape(self) -> SampleShape | None:
+        """Of one sample, with None for a size that is free. None until the model has weights."""
+        return self._sample_shape and loosened(self._layers, self._sample_shape)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What it has warned of so far, such as a layer that runs on scan."""
+        return tuple(self._runtime.notes)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Another of the same kind takes over the running averages. One of another kind starts afresh."""
+        return self._optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer | str) -> None:
+        if isinstance(optimizer, str) and optimizer.lower() in OPTIMIZERS:
+            optimizer = OPTIMIZERS[optimizer.lower()]()
+        if isinstance(optimizer, str) or type(optimizer) not in OPTIMIZERS.values():
+            raise ValueError(f"{optimizer!r} is not an optimizer. Use one of {', '.join(OPTIMIZERS)}, or SGD(0.1).")
+        if type(optimizer) is not type(self._optimizer):
+            self._state = replace(self._state, steps=0, moments={})
+        self._optimizer = optimizer
+
+    def get_weights(self) -> dict[str, HostArray]:
+        """Copies, named `<layer index>.<name in the layer>`."""
+        return {name: weight.copy() for name, weight in self._stored().weights.items()}
+
+    def set_weights(self, weights: Arrays) -> None:
+        """All of them, named and shaped as `get_weights` gives them."""
+        shapes = {name: weight.shape for name, weight in self._stored().weights.items()}
+        given = {name: to_host(as_numbers(name, weight)) for name, weight in weights.items()}
+        if mismatch := weight_mismatch(shapes, given):
+            raise ValueError(f"These weights do not fit: {mismatch}. Name and shape them as get_weights() does.")
+        self._keep(given)
+
+    def predict(self, x: object, *, lengths: object = None, batch_size: int | None = None) -> HostArray:
+        """The last layer's output, as a NumPy array in the layout of `x`. It is zero past a sequence's length."""
+        column = self._inputs(x, lengths)
+        network = self._network(column, batch_size and _whole("batch_size", batch_size))
+        self._need_layout("The output", network)
+        if self._predictor is None or self._predictor.network != network:
+            self._predictor = None
+            self._predictor = Predictor(self._runtime, network, self._weights)
+        y = self._predictor(column)
+        return y.swapaxes(0, 1) if y.ndim == 3 and self.time_major else y
+
+    def save(self, path: Location) -> None:
+        """One safetensors file, which replaces any that is there only once it is whole."""
+        settings = (self.dtype, self.time_major, self._loss, self._optimizer, self._seed, self._state)
+        write_checkpoint(path, Checkpoint(self._stored(), *settings))
+
+    @classmethod
+    def load(cls, path: Location, *, impl: str | None = None, dtype: DType | None = None) -> Self:
+        """A file that `save` wrote, or a whole Keras model. By default it keeps its type, if this device has that."""
+        if not is_own_format(path):
+            return cls.from_stored(read_model(path), impl, dtype)
+        saved = read_checkpoint(path)
+        widened = dtype is None and unsupported_type(choose(impl)[1], saved.dtype)
+        model = cls.from_stored(saved.network, impl, "fp32" if widened else dtype or saved.dtype)
+        if widened:
+            model._runtime.tell(f"The model was saved in {saved.dtype}, which needs a GPU. It runs in fp32 here.")
+        model.time_major, model._loss, model._seed = saved.time_major, saved.loss, saved.seed
+        model._optimizer, model._state = saved.optimizer, saved.state
+        return model
+
+    @classmethod
+    def from_stored(cls, stored: StoredNetwork, impl: str | None = None, dtype: DType | None = None) -> Self:
+        """For the project's own readers. Sequences are batch-major, and the type is by default the weights'."""
+        double = any(weight.dtype == np.float64 for weight in stored.weights.values())
+        model = cls(stored.layers, time_major=False, dtype=dtype or ("fp64" if double else "fp32"), impl=impl)
+        model._runtime.names, model._sample_shape = stored.names, stored.sample_shape
+        model._keep(stored.weights)
+        return model
+
+    def _stored(self) -> StoredNetwork:
+        if self._sample_shape is None:
+            raise ValueError("The model has no weights yet. Fit it first, or give it input_shape.")
+        return StoredNetwork(self._layers, self._sample_shape, self._weights, self._runtime.names)
+
+    def _keep(self, weights: Arrays) -> None:
+        self._weights = {name: np.array(one, host_type(self.dtype), order="C") for name, one in weights.items()}
+        self._predictor = None
+
+    def _build(self, sample: SampleShape) -> None:
+        if None in sample and (sample[-1] is None or loosened(self._layers, (1, 1)) == (1, 1)):
+            raise ValueError(f"The weights depend on a size that input_shape={sample} leaves free. Give that size.")
+        self._keep(initial_weights(network_for(self._layers, sample), self._seed))
+        self._sample_shape = sample
+
+    def _need_layout(self, name: str, network: Network) -> None:
+        if len(network.output_shape) == 3:
+            samples_first(name, np.empty((0, 0)), self.time_major)
+
+    def _inputs(self, x: object, lengths: object) -> Column:
+        """Checked, but for whether their values are finite. The first inputs give the model its weights."""
+        array, first, wanted = as_numbers("x", x), self._layers[0], self.input_shape
+        given = array.shape
+        axes = len(wanted) if wanted else {Conv2D: 3, Embedding: 2}.get(type(first), 1)
+        if array.ndim == axes and (wanted is None or wanted[-1] == 1):
+            array = array[..., None]
+        if array.ndim == 3 and (wanted is None or len(wanted) == 2):
+            array = samples_first("x", array, self.time_major)
+        if wanted and not fits(array.shape[1:], wanted):
+            sizes = ["any" if size is None else str(size) for size in wanted]
+            sizes.insert(len(wanted) == 2 and bool(self.time_major), "samples")
+            raise ValueError(f"The input has the shape {given}, and the model takes ({', '.join(sizes)}). Reshape it.")
+        least = max((layer.steps for layer in self._layers if isinstance(layer, Tail)), default=1)
+        network_for(self._layers, array.shape[1:], has_lengths=lengths is not None and array.ndim == 3)
+        column = Column(
+            "x",
+            array,
+            None if lengths is None else checked_lengths(lengths, array.shape, least),
+            first.vocabulary if isinstance(first, Embedding) else None,
+        )
+        if column.classes:
+            column.check(np.inf)
+        if wanted is None:
+            self._build(column.sample_shape)
+        return column
+
+    def _network(self, x: Column, batch_size: int | None) -> Network:
+        one_sample = network_for(self._layers, x.sample_shape)
+        if mismatch := weight_mismatch(one_sample.weight_shapes(), self._weights):
+            raise ValueError(f"Samples of the shape {x.sample_shape} do not fit the model: {mismatch}. Reshape them.")
+        batch = min(batch_size, len(x)) if batch_size else batch_for(self._runtime, one_sample, len(x))
+        return network_for(self._layers, x.sample_shape, batch, x.lengths is not None)

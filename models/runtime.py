@@ -1,0 +1,92 @@
+"""Where a model runs: its implementation and device, and what stands in for a layer that the first cannot run."""
+
+import ctypes
+import warnings
+from collections.abc import Sequence
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any
+
+from layerbench.impls.base import Device, Unavailable, Unsupported
+from layerbench.impls.dtypes import ITEM_BYTES, DType
+from layerbench.impls.engine.backend import Backend, open_backend, unsupported_type
+from layerbench.impls.engine.chain import Chain
+from layerbench.impls.engine.engine import EngineImplementation
+from layerbench.impls.engine.op import Op, Setting
+from layerbench.impls.layers import RNN, Network
+
+IMPLEMENTATIONS = ("auto", "cudnn", "cuda", "scan", "numpy")
+
+
+@cache
+def has_gpu() -> bool:
+    try:
+        # Importing CuPy takes a second, which a machine with no driver can save.
+        ctypes.CDLL("libcuda.so.1")
+        import cupy
+
+        return bool(cupy.cuda.runtime.getDeviceCount())
+    except (OSError, ImportError, RuntimeError):
+        return False
+
+
+def choose(impl: str | None) -> tuple[str, Device]:
+    """The implementation's name and its device."""
+    if impl not in (None, *IMPLEMENTATIONS):
+        raise ValueError(f"A model cannot run on impl={impl!r}. Use one of {', '.join(IMPLEMENTATIONS)}.")
+    if impl != "numpy" and has_gpu():
+        return impl or "auto", "gpu"
+    if impl in ("cudnn", "cuda"):
+        raise ValueError(f"{impl} needs an NVIDIA GPU and CuPy. Use numpy, or see what `layerbench doctor` says.")
+    return "scan" if impl == "scan" else "numpy", "cpu"
+
+
+def _implementation(name: str) -> EngineImplementation:
+    implementation: EngineImplementation = getattr(import_module(f"layerbench.impls.{name}"), name.title())()
+    return implementation
+
+
+class Runtime:
+    """`names` are the user's names for the layers. `notes` gathers what the user has been warned of."""
+
+    def __init__(self, impl: str | None, dtype: DType, names: Sequence[str] = ()) -> None:
+        if dtype not in ITEM_BYTES:
+            raise ValueError(f"dtype={dtype!r} is not a type. Use one of {', '.join(ITEM_BYTES)}.")
+        self.name, self.device = choose(impl)
+        if unsupported_type(self.device, dtype):
+            raise ValueError(f"{dtype} needs a GPU, and this model runs on the CPU. Use fp32 or fp64.")
+        self.dtype, self.names, self.notes = dtype, tuple(names), list[str]()
+
+    @cached_property
+    def backend(self) -> Backend:
+        return open_backend(self.device, self.dtype, 0)
+
+    def tell(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+            warnings.warn(note, stacklevel=2)
+
+    def chain(self, network: Network, training: bool, seed: int = 0) -> Chain:
+        def make_op(setting: Setting[Any]) -> Op:
+            return self._make_op(setting, len(network.layers) - len(setting.following) - 1)
+
+        try:
+            return Chain(self.backend, network, make_op, training, seed=seed)
+        except (Unsupported, Unavailable) as error:
+            raise ValueError(f"{self.name} cannot run this model. {error}") from None
+
+    def _make_op(self, setting: Setting[Any], index: int) -> Op:
+        layer = setting.layer
+        if self.name in ("numpy", "scan"):
+            return _implementation(self.name).make_op(setting)
+        if isinstance(layer, RNN) and layer.departure:
+            reason = f"Neither cuDNN nor the persistent kernels have {layer.departure}."
+        else:
+            try:
+                return _implementation(self.name).make_op(setting)
+            except Unsupported as error:
+                reason = str(error).partition(" Try ")[0]
+        op = _implementation("scan").make_op(setting)
+        label = self.names[index] if self.names else f"{index} ({type(layer).__name__})"
+        self.tell(f"Layer {label} runs on scan. {reason}")
+        return op

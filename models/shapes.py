@@ -1,0 +1,55 @@
+"""Which inputs a list of layers takes. A sample's shape has no batch axis, and None for a size that is free."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from layerbench.impls.base import Arrays
+from layerbench.impls.layers import GlobalPool, LastStep, Layer, Network, Reshaping, Shape, Tail, batch_axis
+
+SampleShape = tuple[int | None, ...]
+ANY_SIZE = 720720
+"""Stands for a free size: longer than any window, and divided by every number up to 16."""
+
+
+def batched(sample: Shape, batch: int) -> Shape:
+    """In the engine's layout, where sequences are time-major."""
+    return (sample[0], batch, sample[1]) if len(sample) == 2 else (batch, *sample)
+
+
+def sample_of(shape: Shape) -> Shape:
+    axis = batch_axis(shape)
+    return (*shape[:axis], *shape[axis + 1 :])
+
+
+def network_for(layers: Sequence[Layer], sample: SampleShape, batch: int = 1, has_lengths: bool = False) -> Network:
+    """Raises ValueError, naming the layer that cannot take its input."""
+    if not 1 <= len(sample) <= 3:
+        raise ValueError(f"A sample of shape {sample} is no vector, sequence or image. Give it one to three axes.")
+    shape = batched(tuple(ANY_SIZE if size is None else size for size in sample), batch)
+    network = Network(shape, tuple(layers), shape[:1] * batch if has_lengths else None)
+    network.check()
+    return network
+
+
+def loosened(layers: Sequence[Layer], sample: SampleShape) -> SampleShape:
+    """With a sequence's length or an image's size free, unless a layer gives each place its own meaning."""
+    seeing_places = takewhile(lambda layer: not isinstance(layer, GlobalPool | LastStep | Tail), layers)
+    if any(isinstance(layer, Reshaping) for layer in seeing_places):
+        return sample
+    return (*(None for _ in sample[:-1]), sample[-1])
+
+
+def fits(sample: Shape, wanted: SampleShape) -> bool:
+    return len(sample) == len(wanted) and all(size in (None, given) for given, size in zip(sample, wanted, strict=True))
+
+
+def weight_mismatch(shapes: dict[str, Shape], weights: Arrays) -> str | None:
+    """The first way in which these weights are not the ones wanted."""
+    for name, shape in shapes.items():
+        if name not in weights:
+            return f"the weight {name} is missing"
+        if np.shape(weights[name]) != shape:
+            return f"the weight {name} has the shape {np.shape(weights[name])}, and not {shape}"
+    return next((f"no layer has a weight {name}" for name in weights if name not in shapes), None)

@@ -1,0 +1,57 @@
+"""Running a chain's calls again and again, from a CUDA graph where that is possible."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from layerbench.impls.engine.backend import Call
+from layerbench.impls.engine.chain import Chain
+from layerbench.impls.engine.cpu import CpuBackend
+from layerbench.impls.layers import RNN
+
+CALLS_IN_GRAPH = 256
+"""Steps share a graph up to this many calls, so that launching costs the host less time than the GPU works."""
+
+
+def cudnn_rnns(chain: Chain) -> list[RNN]:
+    """cuDNN binds the sequences' lengths into its calls, and keeps its own state for dropout."""
+    if isinstance(chain.backend, CpuBackend):
+        return []
+    from layerbench.impls.cudnn.rnn import CudnnRnn
+
+    return [stage.op.layer for stage in chain.stages if isinstance(stage.op, CudnnRnn)]
+
+
+class Step:
+    """The calls that `bind` gives for one batch."""
+
+    def __init__(self, chain: Chain, bind: Callable[[], Iterable[Call]]) -> None:
+        self._chain, self._bind = chain, bind
+        self.needs_lengths = chain.lengths is not None and bool(cudnn_rnns(chain))
+        # The calls own buffers and descriptors that their graphs use.
+        self._calls = [] if self.needs_lengths else list(bind())
+        self._graphs: dict[int, Call] = {}
+        self._is_warm = False
+
+    def run(self, times: int = 1) -> None:
+        backend, together = self._chain.backend, max(1, CALLS_IN_GRAPH // max(1, len(self._calls)))
+        while times:
+            count = together if times >= together and self._is_warm else 1
+            # Libraries load their kernels at the first call, which they cannot do while it is being captured.
+            if isinstance(backend, CpuBackend) or not self._is_warm:
+                for call in self._calls * count:
+                    call()
+            else:
+                if count not in self._graphs:
+                    self._graphs[count] = backend.capture(self._calls * count)
+                self._graphs[count]()
+            times, self._is_warm = times - count, True
+
+    def run_with(self, lengths: Sequence[int]) -> None:
+        """Where it `needs_lengths`: one step, bound anew for the lengths that the device will have."""
+        stages = self._chain.stages
+        for place, stage in enumerate(stages):
+            if stage.tensors.host_lengths is not None:
+                stages[place] = replace(stage, tensors=replace(stage.tensors, host_lengths=tuple(lengths)))
+        self._calls = list(self._bind())
+        for call in self._calls:
+            call()
