@@ -26,11 +26,11 @@ class Trial:
 
 GRAPH = ["device=gpu", "impl.graph=true", "workload.batch_size=16", "workload.hidden_size=64", "timing.budget_s=0.1"]
 # Little arithmetic for its size. One timed step is enough, as the time is not judged.
-LARGE = ["dtype=fp64", "workload.batch_size=1024", "workload.hidden_size=32", "workload.input_size=4", "timing.steps=1"]
+LARGE = ["workload.cell=relu", "workload.batch_size=256", "workload.hidden_size=32", "workload.input_size=4"]
 TRIALS = {
     ("time", "cpu"): Trial(trials.CPU_CASE, trials.CPU_STEPS, 0.3, 100),
     ("time", "gpu"): Trial(GRAPH, 200, 0.1, 10),
-    ("memory", "cpu"): Trial([*LARGE, "device=cpu"], 350, 0.1, 10),
+    ("memory", "cpu"): Trial([*LARGE, "device=cpu", "dtype=fp64", "timing.steps=1"], 2500, 0.1, 20),
 }
 
 

@@ -127,7 +127,7 @@ def _finding(before: Record, after: Record, threshold: float, drift: float | Non
     if before.status != after.status:
         return Finding(before, after, "broken" if before.status == "ok" else "mended")
     rounds = find_rounds(before, after)
-    fresh = all(fresh_servers(side, len(rounds)) for side in (before, after))
+    fresh = fresh_servers(rounds)
 
     def change(read: Callable[[Process], float], drift: float) -> Change | None:
         first, second = ([value for one in side.processes if (value := read(one)) > 0] for side in (before, after))

@@ -28,9 +28,10 @@ def find_rounds(before: Record, after: Record) -> list[Round]:
     return rounds if len(rounds) > 1 and unpaired <= len(rounds[-1][0]) else []
 
 
-def fresh_servers(record: Record, rounds: int) -> bool:
-    """Whether each round had a server of its own. A server's forks share its layout in memory, lucky or not."""
-    return len(record.processes) >= rounds * record.case.timing.processes
+def fresh_servers(rounds: Sequence[Round]) -> bool:
+    """Whether each round had servers of its own. A server's forks share its layout in memory, lucky or not."""
+    servers = [server for one in rounds for server in {process.server for side in one for process in side}]
+    return all(servers) and len(servers) == len(set(servers))
 
 
 def merge(rounds: Sequence[Record]) -> Record:

@@ -65,8 +65,9 @@ def reading(record: Record, started_at: float) -> dict[str, Any]:
     failure = f"{record.status}: {record.reason} Rerun it with: {record.case.command()}"
     stored = record.to_json()
     for process in stored["processes"]:
-        # An older commit does not say, and without it the rounds of two commits cannot be paired.
+        # An older commit does not say, and without these the rounds of two commits cannot be paired.
         process.setdefault("started_at", started_at)
+        process.setdefault("server", f"started at {started_at}")
     return {
         "seconds": [ms / 1000 for ms in times_ms],
         "bytes": [peak * 2**20 for peak in peaks_mb if peak is not None],

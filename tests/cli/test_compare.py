@@ -1,11 +1,16 @@
 """`layerbench compare`, from folders to its three outputs."""
 
+import re
+import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from layerbench.harness.records import save_record
-from support.records import HOSTILE, record
+from support.records import CPU, HOSTILE, record
+from support.runs import QUICKLY, SMALL
+from support.turns import in_turns
 
 
 def save(name, *records):
@@ -50,9 +55,46 @@ def test_no_case_in_common_exits_with_3(layerbench):
         (["a", "missing"], "does not exist"),
         (["a", "a", "--threshold", "0"], "out of range"),
         (["a", "a", "--html", "a"], "Cannot write"),
+        (["a"], "Name a second run"),
+        (["a", "--before", "commit=abc"], "give both"),
+        (["a", "a", "--before", "dtype=fp16"], "does not choose a side"),
+        (["a", "--before", "impl.python=/x", "--after", "impl.python=null"], "Choose from: null"),
     ],
 )
 def test_bad_arguments_exit_with_2(layerbench, arguments, message):
     save("a", record())
     result = layerbench("compare", *arguments)
     assert (result.code, message in result.err) == (2, True)
+
+
+def test_two_interpreters_in_one_run_are_its_two_sides(layerbench):
+    times = [10, 14, 9, 17]
+    old, new = (
+        record("jax", [factor * ms for ms in times], options={"python": python})
+        for python, factor in (("/z/old", 1), ("/a/new", 1.1))
+    )
+    save("run", *in_turns(old, new))
+    result = layerbench("compare", "run", "--markdown", "c.md")
+    assert result.code == 1
+    for text in ("+10.0%", "| rounds |", "impl.python was /z/old, and is /a/new", "fresh servers"):
+        assert text in Path("c.md").read_text()
+    swapped = layerbench("compare", "run", "--before", "impl.python=/a/new", "--after", "impl.python=/z/old")
+    assert (swapped.code, "1 faster" in swapped.out) == (0, True)
+
+
+def test_two_variants_of_a_real_run_are_paired_and_their_rerun_takes_both(layerbench):
+    keys = [*SMALL, *(key for key in QUICKLY if "processes" not in key), "timing.processes=2"]
+    assert layerbench("run", "-m", "impl=scan", "impl.fusion=full,none", *keys, "out=run").code == 0
+    sides = ["--before", "impl.fusion=full", "--after", "impl.fusion=none"]
+    layerbench("compare", "run", *sides, "--threshold", "0.01", "--markdown", "c.md")
+    text = Path("c.md").read_text()
+    assert "Each side kept one server" in text
+    (command,) = re.findall(r"    layerbench (run .*)", text)
+    assert "2 cases" in layerbench(*shlex.split(command), "--dry-run").out
+
+
+def test_a_commit_is_chosen_by_the_start_of_its_hash(layerbench):
+    for name, ms in (("abc123", 10), ("def456", 20)):
+        save(name, record(ms=ms, machine=replace(CPU, commit=name)))
+    assert layerbench("compare", "abc123", "def456", "--before", "commit=abc", "--after", "commit=d").code == 1
+    assert "Choose from: abc123" in layerbench("compare", "abc123", "def456", "--before", "commit=d").err

@@ -93,3 +93,17 @@ def test_twenty_noisy_cases_seldom_raise_a_false_alarm():
         ]
 
     assert sum(compare_runs(noisy(), noisy(), drift=0.001).exit_code == 1 for _ in range(200)) <= 4
+
+
+def test_flags_model_files_and_one_side_s_warnings_are_named():
+    before = replace(record(ms=10), variables={"XLA_FLAGS": "--a", "OMP_NUM_THREADS": "2"}, files={"m.h5": "00"})
+    after = replace(record(ms=20), variables={"OMP_NUM_THREADS": "2"}, files={"m.h5": "ff"}, notes=["It was hot."])
+    comparison = compare_runs([before], [after])
+    assert comparison.differences == {"XLA_FLAGS": ("--a", "none"), "the SHA-256 of m.h5": ("00", "ff")}
+    assert list(comparison.findings[0].remarks()) == ["After: It was hot."]
+
+
+def test_a_case_is_matched_across_interpreters_unless_a_side_has_it_under_several():
+    old, new = (record("jax", ms, options={"python": python}) for python, ms in (("/old", 10), ("/new", 20)))
+    assert verdict(old, new) == ("slower", 1)
+    assert [finding.verdict for finding in compare_runs([old, new], [new, old]).findings] == ["unchanged"] * 2

@@ -1,0 +1,69 @@
+"""`make regress`'s script, in a repository of its own that holds this working tree."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from layerbench.harness.records import load_run
+from support.runs import SMALL
+
+pytestmark = pytest.mark.xdist_group("regress")
+
+ROOT = Path(__file__).parents[2]
+SWEEP = "axes: {device: cpu, timing.budget_s: 0.005}\nimpls: [numpy]"
+BREAK = "\nNumpy.prepare = lambda self, problem: 1 / 0\n"
+
+
+def commit(project):
+    project.call("git", "add", ".").check_returncode()
+    author = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+    project.call("git", *author, "commit", "-m", "Change").check_returncode()
+
+
+def regress(project, *arguments):
+    return project.call(sys.executable, "benchmarks/regress.py", "sweep=tiny", *SMALL, *arguments)
+
+
+@pytest.fixture(scope="module")
+def project(new_project):
+    """Its commits: one with no layerbench, a sound one, and HEAD, whose NumPy implementation is broken."""
+    project = new_project()
+    for name in ("src", "conf", "harness", "impls", "models", "reports", "constraints"):
+        shutil.copytree(ROOT / name, project.root / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    project.write("mine/sweep/tiny.yaml", SWEEP)
+    commit(project)
+    project.write("impls/numpy/__init__.py", (ROOT / "impls/numpy/__init__.py").read_text() + BREAK)
+    commit(project)
+    project.call("git", "checkout", "--detach").check_returncode()
+    return project
+
+
+def test_each_side_runs_its_own_commit_and_a_case_that_broke_fails(project):
+    finished = regress(project, "--base=HEAD~1", "--out=broke")
+    assert finished.returncode == 1, finished.stdout
+    (before,), (after,) = (load_run(project.root / "broke" / side).records for side in ("before", "after"))
+    assert (before.status, after.status) == ("ok", "crashed")
+    assert [before.machine.commit, after.machine.commit] == project.call("git", "rev-parse", "@~", "@").stdout.split()
+    assert "Regression: 1 broken." in (project.root / "broke/changes.md").read_text()
+    assert not list(project.root.glob(".asv/*")), "the environment is shared, and the commits' files are removed"
+
+
+def test_the_smoke_test_fails_on_a_case_that_is_broken_on_both_sides(project):
+    finished = regress(project, "--base=HEAD", "--smoke", "--out=smoke")
+    assert (finished.returncode, "ZeroDivisionError" in finished.stdout) == (1, True), finished.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--base=nowhere"], "is not a commit"),
+        (["--base=HEAD~2"], "Name a later commit"),
+        (["--base=HEAD", "workload.hiden_size=4"], "Did you mean workload.hidden_size?"),
+    ],
+)
+def test_bad_arguments_exit_with_2(project, arguments, message):
+    finished = regress(project, *arguments)
+    assert (finished.returncode, message in finished.stdout) == (2, True), finished.stdout
+    assert "Traceback" not in finished.stdout
