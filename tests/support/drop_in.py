@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from layerbench.impls.check import BOUNDS, compare_tensor
+from layerbench.impls.check import BOUNDS, Leeway, compare_tensor
 from layerbench.impls.cuda.launch import PersistentKernel
 from layerbench.impls.cuda.planner import shortlist
 from layerbench.impls.cuda.rnn import CudaRnn
@@ -91,7 +91,7 @@ def assert_close(got, expected, dtype="fp32"):
     for index, (one, other) in enumerate(zip(got, expected, strict=True)):
         assert one.shape == other.shape
         arrays = (tensor.detach().cpu().double().numpy() for tensor in (one, other))
-        assert compare_tensor(f"result {index}", *arrays, BOUNDS[dtype], None).failure is None
+        assert compare_tensor(f"result {index}", *arrays, BOUNDS[dtype], None, Leeway()).failure is None
 
 
 def assert_matches_torch(module, x, states=(), dtype="fp32", **options):

@@ -1,100 +1,135 @@
-"""Runs our persistent kernels, and the Python around them, on the CPU: their own source, compiled by g++."""
+"""Runs our kernels, and the Python around them, on the CPU: their own source, compiled by g++."""
 
 import ctypes
-import re
-import subprocess
-import tempfile
-from functools import cache, partial
-from pathlib import Path
+import math
+import shutil
+import sys
+import timeit
+import weakref
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from unittest import mock
 
 import numpy as np
+import pytest
 
-from layerbench.impls.engine.cpu import CpuBackend
-from layerbench.impls.engine.driver import Options
-from layerbench.impls.engine.nvrtc import TYPE_CODES
+from layerbench.impls.dtypes import host_type
+from layerbench.impls.engine import driver, engine
+from layerbench.impls.engine.backend import open_backend
+from layerbench.impls.engine.gpu import GpuBackend, from_stored, to_stored
+from support.emulator.build import compile_library
 
-HERE = Path(__file__).parent
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
+ATTRIBUTES = {"multiprocessors": 4, "major": 9, "shared_bytes": 227 << 10, "clusters": 1}
+DEFAULT_SHARED_BYTES = 48 << 10
+MARGIN = 256
+"""Bytes of NaN on each side of an array, which spoil a stray read and show a stray write."""
 
 
-@cache
-def _compile(source, dtype, defines):
-    def included(match):
-        return "" if match[1].endswith(("types.cuh", "ptx.cuh")) else f'#include "{source.parent / match[1]}"'
-
-    text = re.sub(r'#include "(.+)"', included, source.read_text())
-    flags = [f"-D{name}={value}" for name, value in (("DTYPE", TYPE_CODES[dtype]), *defines)]
-    # A misaligned wide access faults on a GPU, so it must here.
-    flags += ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error", "-fno-strict-aliasing"]
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernel.so")
-        command = [
-            "g++",
-            "-std=c++17",
-            "-shared",
-            "-fPIC",
-            "-fno-gnu-unique",
-            "-Wl,-Bsymbolic",
-            "-w",
-            f"-I{HERE}",
-            *flags,
-        ]
-        text = f'#include "device.hpp"\n{text}\n#include "entry.hpp"\n'
-        subprocess.run([*command, "-o", library, "-x", "c++", "-"], input=text, text=True, check=True)
-        return ctypes.CDLL(str(library))
+def _addresses(value):
+    if isinstance(value, tuple):
+        return tuple(map(_addresses, value))
+    return value.ctypes.data if isinstance(value, np.ndarray) else value
 
 
 class _Kernel:
-    def __init__(self, function):
-        self._function = function
-        function.restype = ctypes.c_bool
+    def __init__(self, library, name):
+        self.name, self._function, self._allowed = name, library[f"run_{name}"], DEFAULT_SHARED_BYTES
+        self._function.restype = ctypes.c_char_p
 
     def allow(self, options):
-        pass
+        assert options.shared_bytes <= ATTRIBUTES["shared_bytes"]
+        self._allowed = options.shared_bytes
 
     def bind(self, stream, grid, block, *arguments, options=None):
-        options = options or Options()
-        flat = arguments[0] if isinstance(arguments[0], tuple) else arguments
-        packed = (ctypes.c_int64 * len(flat))(*(a.ctypes.data if isinstance(a, np.ndarray) else a or 0 for a in flat))
+        options = options or driver.Options()
+        values = [driver._pack(_addresses(argument)) for argument in arguments]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        sizes = [0 if isinstance(value, ctypes.c_double) else ctypes.sizeof(value) for value in values]
+        how = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], options.cluster, options.shared_bytes, options.cooperative)
 
-        def run():
-            finished = self._function(packed, *[*grid, 1][:2], block[0], options.cluster, options.shared_bytes)
-            assert finished, "the kernel trapped or hung"
+        def run(_alive=(values, arguments)):
+            assert options.shared_bytes <= self._allowed, f"{self.name} needs allow() for its shared memory"
+            fault = self._function((ctypes.c_uint * 9)(*how), pointers, (ctypes.c_uint * (len(sizes) + 1))(*sizes, -1))
+            assert not fault, f"{self.name} failed: {fault.decode()}"
 
         return run
 
 
-class _Module:
+class _Module(dict):
     def __init__(self, library):
         self._library = library
 
-    def __getitem__(self, name):
-        return _Kernel(self._library.run_bias_gradients if "bias" in name else self._library.run_recurrence)
+    def __missing__(self, name):
+        return self.setdefault(name, _Kernel(self._library, name))
 
 
-class EmulatedBackend(CpuBackend):
-    """For fp32, tf32 and fp16."""
+class EmulatedBackend(GpuBackend):
+    """`GpuBackend` on NumPy's memory. Only what it asks of CuPy, cuBLAS and the driver is replaced."""
 
-    stream = 0
-
-    def zeros(self, shape, kind="value"):
-        zeros = super().zeros(shape, kind)
-        return zeros.astype(np.float16) if (kind, self.dtype) == ("value", "fp16") else zeros
-
-    def download(self, source):
-        return source.astype(np.float32)
-
-    def matmul(self, out, a, b, accumulate=False):
-        return lambda: np.copyto(out, a.astype(np.float32) @ b.astype(np.float32) + (out if accumulate else 0))
-
-    def fill_bytes(self, target, byte):
-        return partial(target.fill, byte)
-
-    def resize(self, out, source):
-        shared = tuple(map(slice, np.minimum(out.shape, source.shape)))
-        return lambda: (out.fill(0), np.copyto(out[shared], source[shared]))
-
-    def each(self, kernel, count, *arguments):
-        return kernel.bind(0, [1], [32], count, *arguments)
+    def __init__(self, dtype, seed=0):
+        self.dtype, self._seed, self.stream, self._cache_hits, self._workspace_bytes = dtype, seed, 0, [], 0
+        value = {"fp16": np.float16, "bf16": np.uint16}.get(dtype, host_type(dtype))
+        self.types = {"value": value, "wide": host_type(dtype), "int": np.int32, "byte": np.uint8}
+        self._allocations = []
 
     def module(self, source, defines):
-        return _Module(_compile(source, self.dtype, tuple(defines.items())))
+        return _Module(compile_library(source, self.dtype, tuple(defines.items())))
+
+    def zeros(self, shape, kind="value"):
+        size = math.prod(shape) * np.dtype(self.types[kind]).itemsize
+        memory = np.full(size + 3 * MARGIN, 0xFF, np.uint8)
+        start = MARGIN + -memory.ctypes.data % MARGIN
+        memory[start : start + size] = 0
+        self._allocations.append((weakref.ref(memory), start, start + size))
+        return memory[start : start + size].view(self.types[kind]).reshape(shape)
+
+    def wait(self):
+        self._allocations = [one for one in self._allocations if one[0]() is not None]
+        for alive, start, end in self._allocations:
+            if (memory := alive()) is not None:
+                intact = (memory[:start] == 0xFF).all() and (memory[end:] == 0xFF).all()
+                assert intact, f"a kernel wrote outside an array of {end - start} bytes"
+
+    def fill_bytes(self, target, byte):
+        return partial(ctypes.memset, target.ctypes.data_as(ctypes.c_void_p), byte, target.nbytes)
+
+    def upload(self, target, values):
+        assert target.shape == np.shape(values), "CuPy does not broadcast an upload"
+        target[...] = to_stored(np.asarray(values), target.dtype)
+
+    def download(self, source):
+        self.wait()
+        return from_stored(source.copy())
+
+    def matmul(self, out, a, b, accumulate=False):
+        def run():
+            total = from_stored(a) @ from_stored(b) + (from_stored(out) if accumulate else 0)
+            out[...] = to_stored(total, out.dtype)
+
+        return run
+
+    def capture(self, calls):
+        return lambda: [call() for call in calls]
+
+    def device_seconds(self, calls):
+        return timeit.timeit(self.capture(calls), number=1)
+
+    def least_seconds(self, calls, trials):
+        return self.device_seconds(calls)
+
+
+@contextmanager
+def emulating():
+    """Modules that are already imported get an EmulatedBackend from `open_backend`, on any device."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(driver, "attribute", ATTRIBUTES.__getitem__))
+        for name, module in list(sys.modules.items()):
+            if name.startswith("layerbench.") and vars(module).get("open_backend") is open_backend:
+                stack.enter_context(mock.patch.object(module, "open_backend", lambda _, *rest: EmulatedBackend(*rest)))
+        yield
+
+
+def emulated_engine(problem, make_op):
+    with emulating():
+        return engine.Engine(problem, make_op)
