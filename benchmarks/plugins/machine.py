@@ -24,7 +24,8 @@ def gpu_name() -> str | None:
 def setup() -> None:
     gpu = gpu_name()
     # asv files results by the machine's name alone, so the GPU has to be part of it.
-    name = platform.node() + ("-" + re.sub(r"\W+", "-", gpu) if gpu else "")
+    host = re.sub(r"\W+", "-", os.environ.get("LAYERBENCH_ASV_HOST", "")).strip("-") or platform.node()
+    name = host + ("-" + re.sub(r"\W+", "-", gpu) if gpu else "")
     Machine.hardcoded_machine_name = name
     try:
         MachineCollection.load(name)
