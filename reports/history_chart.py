@@ -30,7 +30,9 @@ AXIS_LABELS = {TIME: "time of a step (ms)", MEMORY: "peak memory (MiB)"}
 
 def _draw_line(ax: Axes, line: Line, figure: str, places: Mapping[str, int], style: Style) -> None:
     """It breaks at a run that tried the case and has no figure for it."""
-    look = panels.look(style) | ({"markersize": 1.5} if len(places) > MAX_MARKERS else {})
+    look = panels.look(style)
+    if len(places) > MAX_MARKERS:
+        look["markersize"] = 1.5
     ax.plot([places[row.run] for row in line.rows], [value(row, figure) or math.nan for row in line.rows], **look)
     if figure == TIME and (failed := [places[row.run] for row in line.rows if row.record.status in FAILURES]):
         ax.plot(failed, [1] * len(failed), "x", color=style.colour, transform=ax.get_xaxis_transform(), clip_on=False)
