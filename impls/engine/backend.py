@@ -62,6 +62,10 @@ class Backend(ABC):
         """0 with probability `rate`, else 1 / (1 - rate). Each run draws another mask."""
 
     @abstractmethod
+    def restart_dropout(self, seed: int) -> None:
+        """The masks from here on follow from this seed, which is below 2 ** 30."""
+
+    @abstractmethod
     def squared_error(self, loss: Array, dy: Array, y: Array, targets: Array, scale: float) -> Calls:
         """The mean squared error, and `scale` times its gradient."""
 

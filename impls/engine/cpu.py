@@ -71,6 +71,9 @@ class CpuBackend(Backend):
     def dropout_mask(self, out: Array, rate: float) -> Calls:
         yield lambda: np.multiply(self._random.random(out.shape, np.float32) >= rate, 1 / (1 - rate), out=out)
 
+    def restart_dropout(self, seed: int) -> None:
+        self._random = np.random.default_rng(seed)
+
     def squared_error(self, loss: Array, dy: Array, y: Array, targets: Array, scale: float) -> Calls:
         yield partial(np.subtract, y, targets, out=dy)
         # By rows, since one long float32 sum would lose digits.

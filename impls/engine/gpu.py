@@ -167,6 +167,9 @@ class GpuBackend(Backend):
         yield self.each(self.small_kernels["dropout_mask"], out.size, out, float(rate), self._seed, self._masks_drawn)
         yield self.small_kernels["count_mask"].bind(self.stream, [1], [1], self._masks_drawn)
 
+    def restart_dropout(self, seed: int) -> None:
+        self.upload(self._masks_drawn, np.array([seed]))
+
     def squared_error(self, loss: Array, dy: Array, y: Array, targets: Array, scale: float) -> Calls:
         # Blocks that are not launched leave their sums at zero.
         sums = self.zeros((MAX_BLOCKS,), "wide")
