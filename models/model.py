@@ -1,7 +1,9 @@
 """`Model`: list the layers, then fit, evaluate, predict, save and load."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Self, get_args
 
@@ -11,17 +13,32 @@ from layerbench.impls.base import Arrays
 from layerbench.impls.dtypes import DType, HostArray, host_type
 from layerbench.impls.engine.backend import unsupported_type
 from layerbench.impls.engine.optimizers import OPTIMIZERS, Optimizer
-from layerbench.impls.layers import Activation, Conv2D, Dense, Dropout, Embedding, Layer, MatMul, Network, Tail
+from layerbench.impls.engine.training import Objective
+from layerbench.impls.layers import (
+    Activation,
+    Dense,
+    Dropout,
+    Layer,
+    MatMul,
+    Network,
+    Tail,
+    prefixed,
+)
+from layerbench.models.arguments import as_numbers, checked_inputs, checked_targets, need_layout
 from layerbench.models.checkpoint import Checkpoint, Loss, TrainingState
+from layerbench.models.epochs import Pass, before_loss
 from layerbench.models.files import LAYERS, Location, is_own_format, read_checkpoint, read_model, write_checkpoint
+from layerbench.models.history import Display, History
 from layerbench.models.inference import Predictor, batch_for
 from layerbench.models.initial import initial_weights
 from layerbench.models.runtime import Runtime, choose
-from layerbench.models.samples import Column, as_numbers, checked_lengths, samples_first, to_host
-from layerbench.models.shapes import SampleShape, fits, loosened, network_for, weight_mismatch
+from layerbench.models.samples import Column, Samples, to_host
+from layerbench.models.shapes import SampleShape, loosened, network_for, weight_mismatch
 from layerbench.models.stored import StoredNetwork
+from layerbench.models.trainer import Trainer
 
 SOFTMAX, SIGMOID = Activation("softmax"), Activation("sigmoid")
+LARGEST: dict[DType, float] = {"fp16": 65504.0, "bf16": 3.38e38, "tf32": 3.4e38, "fp32": 3.4e38, "fp64": 1.79e308}
 
 
 def _whole(name: str, value: object, least: int = 1) -> int:
@@ -122,7 +139,7 @@ class Model:
             optimizer = OPTIMIZERS[optimizer.lower()]()
         if isinstance(optimizer, str) or type(optimizer) not in OPTIMIZERS.values():
             raise ValueError(f"{optimizer!r} is not an optimizer. Use one of {', '.join(OPTIMIZERS)}, or SGD(0.1).")
-        if type(optimizer) is not type(self._optimizer):
+        if optimizer.moments != self._optimizer.moments:
             self._state = replace(self._state, steps=0, moments={})
         self._optimizer = optimizer
 
@@ -138,11 +155,69 @@ class Model:
             raise ValueError(f"These weights do not fit: {mismatch}. Name and shape them as get_weights() does.")
         self._keep(given)
 
+    def fit(
+        self,
+        x: object,
+        y: object,
+        *,
+        epochs: int = 1,
+        batch_size: int = 32,
+        lengths: object = None,
+        validation_split: float = 0.0,
+        shuffle: bool = True,
+        progress: bool = True,
+    ) -> History:
+        """Train for `epochs` more. `y` is shaped as the output, or after a softmax holds the number of each class.
+
+        `validation_split` is the last part of the samples, which is evaluated after each epoch and never trained on.
+        If training diverges it raises FloatingPointError, and the model is as it was before the call. After Ctrl-C it
+        has the weights that it had reached.
+        """
+        epochs, batch_size = _whole("epochs", epochs), _whole("batch_size", batch_size)
+        samples, held_out = self._samples(x, y, lengths).split(validation_split)
+        network = before_loss(self._network(samples.x, batch_size), self._objective)
+        if not network.trainable_shapes():
+            raise ValueError("The model has no weights to train. Add a layer such as Dense.")
+        self._predictor = None
+        validation = held_out and self._evaluation(held_out, None)
+        start = partial(Trainer, self._runtime, network, self._objective, samples, self._optimizer, self._seed)
+        trainer, history, first = start(self._weights, self._state), History(), self._state.epochs + 1
+        display = Display(len(samples), first + epochs - 1, progress)
+        # Overflow is reported as divergence, and not by NumPy at each step.
+        with display.showing(), np.errstate(all="ignore"):
+            try:
+                for epoch in range(first, first + epochs):
+                    if epoch > first and trainer.lasts_one_epoch:
+                        trainer = start(trainer.weights(), trainer.state(), trainer.feed)
+                    began = time.perf_counter()
+                    figures = trainer.epoch(shuffle, display.start(epoch))
+                    seconds = time.perf_counter() - began
+                    if validation:
+                        validation.chain.load(trainer.weights())
+                        figures |= prefixed("val_", validation.run())
+                    for name, value in {"epoch": epoch, **figures, "seconds": seconds}.items():
+                        history.setdefault(name, []).append(value)
+                    display.finish(epoch, {**figures, "seconds": seconds})
+            except KeyboardInterrupt:
+                self._take_from(trainer)
+                raise
+        self._take_from(trainer)
+        return history
+
+    def evaluate(
+        self, x: object, y: object, *, lengths: object = None, batch_size: int | None = None
+    ) -> dict[str, float]:
+        """`loss`, and `accuracy` for cross-entropy or else `mae`: means over all samples, and their real steps."""
+        evaluation = self._evaluation(self._samples(x, y, lengths), batch_size)
+        evaluation.chain.load(self._weights)
+        return evaluation.run()
+
     def predict(self, x: object, *, lengths: object = None, batch_size: int | None = None) -> HostArray:
         """The last layer's output, as a NumPy array in the layout of `x`. It is zero past a sequence's length."""
         column = self._inputs(x, lengths)
-        network = self._network(column, batch_size and _whole("batch_size", batch_size))
-        self._need_layout("The output", network)
+        network = self._network(column, batch_size)
+        if len(network.output_shape) == 3:
+            need_layout("The output", self.time_major)
         if self._predictor is None or self._predictor.network != network:
             self._predictor = None
             self._predictor = Predictor(self._runtime, network, self._weights)
@@ -192,40 +267,39 @@ class Model:
         self._keep(initial_weights(network_for(self._layers, sample), self._seed))
         self._sample_shape = sample
 
-    def _need_layout(self, name: str, network: Network) -> None:
-        if len(network.output_shape) == 3:
-            samples_first(name, np.empty((0, 0)), self.time_major)
+    def _take_from(self, trainer: Trainer) -> None:
+        self._keep(trainer.weights())
+        self._state = trainer.state()
+
+    @property
+    def _objective(self) -> Objective:
+        if self._loss != "cross_entropy":
+            return self._loss
+        return "softmax" if self._layers[-1] == SOFTMAX else "sigmoid"
+
+    def _evaluation(self, samples: Samples, batch_size: int | None) -> Pass:
+        network = before_loss(self._network(samples.x, batch_size), self._objective)
+        return Pass(self._runtime, self._runtime.chain(network, training=False), self._objective, samples)
+
+    def _samples(self, x: object, y: object, lengths: object) -> Samples:
+        inputs = self._inputs(x, lengths)
+        if inputs.classes is None:
+            inputs.check(-LARGEST[self.dtype], LARGEST[self.dtype], f"Scale it to fit {self.dtype}.")
+        network = network_for(self._layers, inputs.sample_shape, 1, inputs.lengths is not None)
+        return Samples(inputs, checked_targets(y, inputs, network, self._objective, self.time_major))
 
     def _inputs(self, x: object, lengths: object) -> Column:
         """Checked, but for whether their values are finite. The first inputs give the model its weights."""
-        array, first, wanted = as_numbers("x", x), self._layers[0], self.input_shape
-        given = array.shape
-        axes = len(wanted) if wanted else {Conv2D: 3, Embedding: 2}.get(type(first), 1)
-        if array.ndim == axes and (wanted is None or wanted[-1] == 1):
-            array = array[..., None]
-        if array.ndim == 3 and (wanted is None or len(wanted) == 2):
-            array = samples_first("x", array, self.time_major)
-        if wanted and not fits(array.shape[1:], wanted):
-            sizes = ["any" if size is None else str(size) for size in wanted]
-            sizes.insert(len(wanted) == 2 and bool(self.time_major), "samples")
-            raise ValueError(f"The input has the shape {given}, and the model takes ({', '.join(sizes)}). Reshape it.")
-        least = max((layer.steps for layer in self._layers if isinstance(layer, Tail)), default=1)
-        network_for(self._layers, array.shape[1:], has_lengths=lengths is not None and array.ndim == 3)
-        column = Column(
-            "x",
-            array,
-            None if lengths is None else checked_lengths(lengths, array.shape, least),
-            first.vocabulary if isinstance(first, Embedding) else None,
-        )
-        if column.classes:
-            column.check(np.inf)
-        if wanted is None:
-            self._build(column.sample_shape)
-        return column
+        inputs = checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major)
+        if self._sample_shape is None:
+            self._build(inputs.sample_shape)
+        return inputs
 
     def _network(self, x: Column, batch_size: int | None) -> Network:
         one_sample = network_for(self._layers, x.sample_shape)
         if mismatch := weight_mismatch(one_sample.weight_shapes(), self._weights):
             raise ValueError(f"Samples of the shape {x.sample_shape} do not fit the model: {mismatch}. Reshape them.")
-        batch = min(batch_size, len(x)) if batch_size else batch_for(self._runtime, one_sample, len(x))
-        return network_for(self._layers, x.sample_shape, batch, x.lengths is not None)
+        batch = batch_for(self._runtime, one_sample, len(x)) if batch_size is None else _whole("batch_size", batch_size)
+        return network_for(
+            self._layers, x.sample_shape, batch if batch_size is None else min(batch, len(x)), x.lengths is not None
+        )

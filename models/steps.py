@@ -1,5 +1,6 @@
 """Running a chain's calls again and again, from a CUDA graph where that is possible."""
 
+import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -24,7 +25,8 @@ def cudnn_rnns(chain: Chain) -> list[RNN]:
 class Step:
     """The calls that `bind` gives for one batch."""
 
-    def __init__(self, chain: Chain, bind: Callable[[], Iterable[Call]]) -> None:
+    def __init__(self, chain: Chain, bind: Callable[[], Iterable[Call]], graph: bool = True) -> None:
+        self._graph = graph and not isinstance(chain.backend, CpuBackend)
         self._chain, self._bind = chain, bind
         self.needs_lengths = chain.lengths is not None and bool(cudnn_rnns(chain))
         # The calls own buffers and descriptors that their graphs use.
@@ -33,25 +35,35 @@ class Step:
         self._is_warm = False
 
     def run(self, times: int = 1) -> None:
-        backend, together = self._chain.backend, max(1, CALLS_IN_GRAPH // max(1, len(self._calls)))
+        together = max(1, CALLS_IN_GRAPH // max(1, len(self._calls)))
         while times:
             count = together if times >= together and self._is_warm else 1
             # Libraries load their kernels at the first call, which they cannot do while it is being captured.
-            if isinstance(backend, CpuBackend) or not self._is_warm:
+            if not (self._graph and self._is_warm):
                 for call in self._calls * count:
                     call()
             else:
                 if count not in self._graphs:
-                    self._graphs[count] = backend.capture(self._calls * count)
+                    self._graphs[count] = self._capture(count)
                 self._graphs[count]()
             times, self._is_warm = times - count, True
 
+    def _capture(self, count: int) -> Call:
+        # Collecting an old model would destroy its libraries' handles, which spoils a capture under way.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return self._chain.backend.capture(self._calls * count)
+        finally:
+            if was_collecting:
+                gc.enable()
+
     def run_with(self, lengths: Sequence[int]) -> None:
         """Where it `needs_lengths`: one step, bound anew for the lengths that the device will have."""
-        stages = self._chain.stages
+        stages, filled = self._chain.stages, (*lengths, *[1] * (self._chain.network.batch_size - len(lengths)))
         for place, stage in enumerate(stages):
             if stage.tensors.host_lengths is not None:
-                stages[place] = replace(stage, tensors=replace(stage.tensors, host_lengths=tuple(lengths)))
+                stages[place] = replace(stage, tensors=replace(stage.tensors, host_lengths=filled))
         self._calls = list(self._bind())
         for call in self._calls:
             call()

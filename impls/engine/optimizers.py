@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import ClassVar
 
 FRACTIONS = ("momentum", "rho", "beta1", "beta2")
 
@@ -15,12 +14,14 @@ class Optimizer:
     Epoch n of a model's life, from 0, has the learning rate `learning_rate * decay ** n`.
     """
 
-    moments: ClassVar[tuple[str, ...]] = ()
-    """The running averages that it keeps for each weight."""
-
     learning_rate: float = 1e-3
     clip_norm: float | None = field(default=None, kw_only=True)
     decay: float = field(default=1.0, kw_only=True)
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        """The running averages that it keeps for each weight."""
+        return ()
 
     def __post_init__(self) -> None:
         for name in (one.name for one in fields(self)):
@@ -40,31 +41,37 @@ class Optimizer:
 class SGD(Optimizer):
     """`m = momentum m + g;  w -= learning_rate m`."""
 
-    moments = ("velocity",)
-
     learning_rate: float = 0.01
     momentum: float = 0.0
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        return ("velocity",) if self.momentum else ()
 
 
 @dataclass(frozen=True)
 class RMSProp(Optimizer):
     """`v = rho v + (1 - rho) g²;  w -= learning_rate g / (√v + epsilon)`."""
 
-    moments = ("square",)
-
     rho: float = 0.9
     epsilon: float = 1e-8
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        return ("square",)
 
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
     """`w -= learning_rate m / (√v + epsilon)`, with m and v the unbiased running averages of g and g²."""
 
-    moments = ("mean", "square")
-
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
+
+    @property
+    def moments(self) -> tuple[str, ...]:
+        return ("mean", "square")
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {"sgd": SGD, "rmsprop": RMSProp, "adam": Adam}
