@@ -1,36 +1,39 @@
 """For each layer: time our kernels, cuDNN's algorithms and the scan, and remember the fastest that verifies."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path as FilePath
 from typing import Any
 
 import cupy
 import numpy as np
 
-from layerbench.impls import cuda
 from layerbench.impls.base import Implementation, Mode, Prepared, Problem, Unavailable, Unsupported
 from layerbench.impls.check import verify
 from layerbench.impls.choices import Choices
-from layerbench.impls.cuda.launch import SOURCE
+from layerbench.impls.cuda import Cuda, fused_span
+from layerbench.impls.cuda.conv.work import Product
 from layerbench.impls.cudnn import Cudnn
 from layerbench.impls.cudnn.descriptors import ALGORITHMS
 from layerbench.impls.cudnn.library import cudnn_version
 from layerbench.impls.cudnn.rnn import CudnnRnn
+from layerbench.impls.engine.backend import open_backend
+from layerbench.impls.engine.chain import MakeOp, make_ops
 from layerbench.impls.engine.cublas import cublas_version
-from layerbench.impls.engine.engine import Engine
+from layerbench.impls.engine.engine import Engine, EngineImplementation
 from layerbench.impls.engine.gpu import gpu_identity
 from layerbench.impls.engine.nvrtc import read_source
 from layerbench.impls.engine.op import Op, Setting
 from layerbench.impls.examples import draw, solve
-from layerbench.impls.layers import Network
+from layerbench.impls.layers import RNN, BatchNorm, Network, Pooling
 from layerbench.impls.ranking import prepare, rank
 from layerbench.impls.scan import Scan
 from layerbench.impls.scan.rnn import ScanRnn
 from layerbench.impls.timer import Sampling
 
-TRIAL = Sampling(budget_s=0.02)
+TRIAL_S = 0.02
+SOURCES = sorted(FilePath(__file__).with_name("cuda").rglob("*.cu"))
 CPU_REFERENCE_WORK = 1e8
 """Multiplications up to which NumPy has the reference before CuPy would have compiled its own kernels."""
 
@@ -40,14 +43,17 @@ class Path:
     """A way to run a layer: whole, for a trial, and as an op."""
 
     implementation: Callable[..., Implementation]
-    make_op: Callable[[Setting], Op]
+    make_op: MakeOp
 
 
 PATHS: dict[str, Path] = {
-    "cuda": Path(cuda.Cuda, cuda.make_op),
+    "cuda": Path(Cuda, Cuda().make_op),
+    "cuda unfused": Path(partial(Cuda, fuse=False), Cuda(fuse=False).make_op),
+    "cudnn": Path(partial(Cudnn, exhaustive_search=True), lambda one: Cudnn(exhaustive_search=True).make_op(one)),
     **{f"cudnn {name}": Path(partial(Cudnn, name), partial(CudnnRnn, algorithm=name)) for name in ALGORITHMS},
     "scan": Path(partial(Scan, "full"), partial(ScanRnn, fusion="full")),
 }
+RNN_PATHS = ("cuda", *(f"cudnn {name}" for name in ALGORITHMS), "scan")
 
 
 def length_bucket(steps: int) -> int:
@@ -56,13 +62,14 @@ def length_bucket(steps: int) -> int:
 
 
 def _key(problem: Problem, graph: bool, among: Sequence[str]) -> list[Any]:
-    (layer,), (steps, *others) = problem.network.layers, problem.network.input_shape
-    work = [asdict(layer), length_bucket(steps), others, problem.network.lengths is not None, problem.training]
+    network, shape = problem.network, problem.network.input_shape
+    bucketed = (length_bucket(shape[0]), *shape[1:]) if len(shape) == 3 else shape
+    work = [repr(network.layers), bucketed, network.lengths is not None, problem.mode]
     try:
         cudnn = cudnn_version()
     except Unavailable:
         cudnn = None
-    libraries = [gpu_identity(), cudnn, cublas_version(), read_source(SOURCE)]
+    libraries = [gpu_identity(), cudnn, cublas_version(), [read_source(source) for source in SOURCES]]
     return [work, problem.dtype, graph, sorted(among), libraries]
 
 
@@ -74,9 +81,9 @@ def _search(problem: Problem, graph: bool, among: Sequence[str]) -> str:
         prepared.load(weights, inputs)
         return prepared
 
-    ranking = rank(among, make, TRIAL)
+    ranking = rank(among, make, Sampling("latency" if problem.network.recurrent else "throughput", TRIAL_S))
     refusals = [f"{name}: {error}" for name, error in ranking.refusals.items()]
-    work = math.prod(problem.network.input_shape[:2]) * sum(weight.size for weight in weights.values())
+    work = problem.network.multiplications()
     example = solve(problem, weights, inputs, cupy if work > CPU_REFERENCE_WORK else np)
     for name in ranking.fastest_first():
         if not (failure := verify(make(name), problem, example).failure):
@@ -85,9 +92,11 @@ def _search(problem: Problem, graph: bool, among: Sequence[str]) -> str:
     raise Unsupported(f"Nothing can run this layer. {' '.join(refusals)}")
 
 
-def choose(problem: Problem, graph: bool, among: Sequence[str] = tuple(PATHS)) -> str:
-    """The name of the best path for a problem of one layer. Only the first call for a bucket of lengths searches."""
-    mode: Mode = "forward_backward" if problem.training else "forward"
+def choose(problem: Problem, graph: bool, among: Sequence[str] = RNN_PATHS) -> str:
+    """The best path for one layer, or for those that fuse. Only the first call for a bucket of lengths searches."""
+    # A train_step leaves out the input's gradient, which is much of a first convolution's work.
+    has_update = problem.network.trainable_shapes() and not problem.network.recurrent
+    mode: Mode = "forward_backward" if problem.training and not has_update else problem.mode
     trial = Problem(problem.network.without_dropout(), problem.dtype, mode, "gpu")
     choices = Choices("paths", _key(trial, graph, among))
     if (name := choices.recall(str) or "") not in among:
@@ -97,26 +106,71 @@ def choose(problem: Problem, graph: bool, among: Sequence[str] = tuple(PATHS)) -
     return name
 
 
+def _paths_for(setting: Setting[Any], span: int) -> Sequence[str]:
+    if isinstance(setting.layer, RNN):
+        return ["scan"] if setting.layer.departure else RNN_PATHS
+    if not isinstance(setting.layer, Product | Pooling | BatchNorm):
+        return ["cuda"]
+    return ["cuda", "cudnn", "cuda unfused"] if span > 1 else ["cuda", "cudnn"]
+
+
 @dataclass(frozen=True)
-class Auto(Implementation):
-    """`paths` names a path for each layer. It is what a search gives, and not an option of the config."""
+class Auto(EngineImplementation):
+    """`paths` names a path for each op. It is what a search gives, and not an option of the config."""
 
     graph: bool = True
     paths: Sequence[str] = ()
+    _settled: dict[object, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def unsupported(self, problem: Problem) -> str | None:
         return "auto runs only on a GPU. Try device=gpu." if problem.device == "cpu" else None
 
-    def _choose(self, problem: Problem) -> Sequence[str]:
-        layers = [Network(shape, (layer,), problem.network.lengths) for _, layer, shape in problem.network.walk()]
-        return self.paths or [choose(replace(problem, network=layer), self.graph) for layer in layers]
+    def path_for(self, setting: Setting[Any]) -> str:
+        """The layers that our kernels would fuse are tried together, and all take the winner's path."""
+        dtype, layers = setting.backend.dtype, (setting.layer, *setting.following)
+        place = (dtype, setting.training, setting.input_shape, layers)
+        if place in self._settled:
+            return self._settled[place]
+        span = fused_span(setting)
+        among = _paths_for(setting, span)
+        if len(among) == 1:
+            return among[0]
+        recurrent, shape = isinstance(setting.layer, RNN), setting.input_shape
+        lengths = None
+        if recurrent and setting.variable_lengths:
+            lengths = tuple(shape[0] - row * shape[0] // shape[1] for row in range(shape[1]))
+        network = Network(shape, layers[:span], lengths)
+        mode: Mode = "forward" if not setting.training else "forward_backward" if setting.wants_dx else "train_step"
+        name = choose(Problem(network, dtype, mode, "gpu"), self.graph, among)
+        for index, (_, _, later_shape) in list(enumerate(network.walk()))[1:]:
+            self._settled[dtype, setting.training, later_shape, layers[index:]] = name
+        return name
+
+    def make_op(self, setting: Setting[Any]) -> Op:
+        return PATHS[self.path_for(setting)].make_op(setting)
+
+    def _op_maker(self, taken: list[str]) -> MakeOp:
+        """It adds each op's path to `taken`."""
+
+        def make_op(setting: Setting[Any]) -> Op:
+            taken.append(self.paths[len(taken)] if self.paths else self.path_for(setting))
+            return PATHS[taken[-1]].make_op(setting)
+
+        return make_op
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
-        return [{"paths": self._choose(problem)}]
+        taken, backend = list[str](), open_backend("gpu", problem.dtype, problem.seed)
+        wants_dx = problem.mode == "forward_backward" and not problem.network.takes_tokens
+        make_ops(backend, problem.network_before_loss, self._op_maker(taken), problem.training, wants_dx)
+        return [{"paths": taken}]
 
     def prepare(self, problem: Problem) -> Prepared:
-        paths = self._choose(problem)
-        remaining = iter(paths)
-        engine = Engine(problem, lambda setting: PATHS[next(remaining)].make_op(setting), self.graph)
-        engine.remarks.append(f"auto chose {', '.join(paths)}.")
+        taken: list[str] = []
+        engine = Engine(problem, self._op_maker(taken), self.graph)
+        layers, chosen = problem.network.layers, []
+        for stage, path in zip(engine.stages, taken, strict=True):
+            names = " + ".join(type(layer).__name__ for layer in layers[stage.index : stage.index + stage.op.span][:3])
+            if not stage.idle:
+                chosen.append(f"{path} for {names}{' …' * (stage.op.span > 3)}" if len(layers) > 1 else path)
+        engine.remarks.append(f"auto chose {', '.join(chosen)}.")
         return engine

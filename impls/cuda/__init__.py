@@ -1,67 +1,73 @@
-"""Our own persistent RNN kernels. kernels/recurrence.cu says how they work."""
+"""Our own kernels: persistent RNNs, convolutions and products (conv/), a whole MLP (mlp/) and the rest (basic/)."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from layerbench.impls.base import Implementation, Prepared, Problem, Unsupported
-from layerbench.impls.cuda.launch import PersistentKernel
-from layerbench.impls.cuda.padded import PaddedRnn, gains_by_padding
-from layerbench.impls.cuda.rnn import CudaRnn
-from layerbench.impls.cuda.tiling import Geometry, Recurrence
-from layerbench.impls.cuda.tuning import choose_tiling, device_limits
-from layerbench.impls.dtypes import ITEM_BYTES
+from layerbench.impls.base import Prepared, Problem, Unsupported
+from layerbench.impls.cuda.conv.op import ConvOp, Kernel, no_tensor_cores
+from layerbench.impls.cuda.conv.tiling import Chip
+from layerbench.impls.cuda.conv.work import Product, Work
+from layerbench.impls.cuda.mlp.op import MlpOp, fusable_levels
+from layerbench.impls.cuda.persistent import make_rnn_op, rnn_refusal
 from layerbench.impls.engine import driver
 from layerbench.impls.engine.chain import make_ops
-from layerbench.impls.engine.engine import Engine
+from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Op, Setting
-
-MAX_ROWS = 1 << 30
-"""The kernels count time × batch × directions in 32 bits."""
-NO_FP64 = "Our kernels have no fp64. Try impl=cudnn."
+from layerbench.impls.layers import RNN, Dense
 
 
-def make_op(setting: Setting, clusters: bool = True) -> Op:
-    """Raises Unsupported. The first use of a shape compiles and times a few tilings."""
-    backend, layer, (steps, batch, _) = setting.backend, setting.layer, setting.input_shape
-    assert isinstance(backend, GpuBackend)
-    if backend.dtype == "fp64":
-        raise Unsupported(NO_FP64)
-    if driver.attribute("major") < 8:
-        raise Unsupported("Our kernels need compute capability 8.0 or later. Try impl=cudnn.")
-    if steps * batch > MAX_ROWS:
-        raise Unsupported(f"Our kernels take at most {MAX_ROWS:,} steps of all sequences. Try a smaller batch.")
-    limits = device_limits(clusters)
-    backend.expect_products(
-        math.prod(layer.output_shape(setting.input_shape)) * layer.gates * ITEM_BYTES[backend.dtype]
-    )
-
-    def kernel_for(work: Recurrence) -> PersistentKernel:
-        return PersistentKernel(backend, Geometry(work, choose_tiling(work, limits), limits))
-
-    make_inner = partial(CudaRnn, kernel_for=kernel_for)
-    return PaddedRnn(setting, backend, make_inner) if gains_by_padding(setting) else make_inner(setting)
+def fused_span(setting: Setting[Any]) -> int:
+    """How many layers our kernels would take at once, from this one."""
+    if isinstance(setting.layer, Dense) and (levels := fusable_levels(setting)):
+        return levels[-1].end
+    return Work.of(setting, fuse=True).span if isinstance(setting.layer, Product) else 1
 
 
 @dataclass(frozen=True)
-class Cuda(Implementation):
-    """`clusters=False` keeps to the kernels that a GPU before sm_90 would run."""
+class Cuda(EngineImplementation):
+    """`clusters=False` keeps to the RNN kernels that a GPU before sm_90 would run.
+
+    `kernel` is the version of convolution and matrix product. `fuse=False` gives each layer kernels of its own.
+    """
 
     graph: bool = False
     clusters: bool = True
+    kernel: Kernel = "best"
+    fuse: bool = True
+    transfers: Transfers = "none"
 
     def unsupported(self, problem: Problem) -> str | None:
         if problem.device == "cpu":
             return "cuda runs only on a GPU. Try device=gpu."
-        return NO_FP64 if problem.dtype == "fp64" else None
+        layers = problem.network.layers
+        reasons = [rnn_refusal(layer, problem.dtype) for layer in layers if isinstance(layer, RNN)]
+        if self.kernel == "tensor_core" and any(isinstance(layer, Product) for layer in layers):
+            reasons.append(no_tensor_cores(problem.dtype))
+        return next(filter(None, reasons), None)
+
+    def make_op(self, setting: Setting[Any]) -> Op:
+        if not isinstance(setting.layer, RNN | Product):
+            from layerbench.impls.cuda.basic import make_basic_op
+
+            return make_basic_op(setting)
+        if driver.attribute("major") < 8:
+            raise Unsupported("Our kernels need compute capability 8.0 or later. Try impl=cudnn.")
+        if isinstance(setting.layer, RNN):
+            return make_rnn_op(setting, self.clusters)
+        chip = Chip(driver.attribute("multiprocessors"), driver.attribute("shared_bytes"))
+        whole = self.fuse and self.kernel in ("best", "tensor_core") and isinstance(setting.layer, Dense)
+        if whole and (levels := fusable_levels(setting)):
+            return MlpOp(setting, levels, chip)
+        return ConvOp(setting, chip, self.kernel, self.fuse)
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
-        """Tilings are searched for here and kept on disk, so that the process that is measured only reads them."""
-        make_ops(GpuBackend(problem.dtype, 0), problem.network, make_op, problem.training, True)
+        """RNNs' tilings are searched for here and kept on disk, so that the measured process only reads them."""
+        if not problem.network.recurrent:
+            return []
+        make_ops(GpuBackend(problem.dtype, problem.seed), problem.network, self.make_op, problem.training, True)
         return [{}]
 
     def prepare(self, problem: Problem) -> Prepared:
-        return Engine(problem, partial(make_op, clusters=self.clusters), self.graph)
+        return Engine(problem, self.make_op, self.graph, self.transfers)

@@ -132,11 +132,16 @@ DEVICE unsigned cycle_count() { return clock(); }
 DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // One of the block's 16 barriers. Those who signal go on, and those who await stop until `threads` have done either.
-DEVICE void signal_block(unsigned id, unsigned threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+// Its number is FIRST + which, chosen among COUNT constants: compute-sanitizer cannot follow one in a register.
+template <int FIRST, int COUNT, int THREAD_COUNT>
+DEVICE void signal_block(unsigned which) {
+  asm volatile(WHEN "bar.arrive %1, %2; }" ::"r"(int(which == 0)), "n"(FIRST), "n"(THREAD_COUNT) : "memory");
+  if constexpr (COUNT > 1) signal_block<FIRST + 1, COUNT - 1, THREAD_COUNT>(which - 1);
 }
-DEVICE void await_block(unsigned id, unsigned threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+template <int FIRST, int COUNT, int THREAD_COUNT>
+DEVICE void await_block(unsigned which) {
+  asm volatile(WHEN "bar.sync %1, %2; }" ::"r"(int(which == 0)), "n"(FIRST), "n"(THREAD_COUNT) : "memory");
+  if constexpr (COUNT > 1) await_block<FIRST + 1, COUNT - 1, THREAD_COUNT>(which - 1);
 }
 
 // The rest needs sm_90.

@@ -33,7 +33,7 @@ class SumWriter {
   }
 
   DEVICE void finish(Turn turn) const {
-    if constexpr (SPLIT == 1) signal_block(SUMS_READY + turn.slot(), THREADS);
+    if constexpr (SPLIT == 1) signal_block<SUMS_READY, SLOTS, THREADS>(turn.slot());
   }
 };
 
@@ -51,7 +51,7 @@ class SumReader {
 
   static DEVICE void await(unsigned shared, Turn turn) {
     if constexpr (SPLIT > 1) await_bytes(shared, turn, threadIdx.x == THREADS - 1, SUMS_SENT_BYTES);
-    else await_block(SUMS_READY + turn.slot(), THREADS);
+    else await_block<SUMS_READY, SLOTS, THREADS>(turn.slot());
   }
 
   // A fixed tree, so that every run gives the same bits.

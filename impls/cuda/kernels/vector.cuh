@@ -103,7 +103,7 @@ class VectorWriter {
 
   // After all of a thread's cells have published.
   static DEVICE void finish(Turn turn, bool wanted, int hold) {
-    if (is_signalled(hold) && wanted) signal_block(VECTOR_READY + turn.chunk, THREADS);
+    if (is_signalled(hold) && wanted) signal_block<VECTOR_READY, CHUNKS, THREADS>(turn.chunk);
     if (ROUTE == GLOBAL && turn.step % 4 == 3 && turn.chunk == CHUNKS - 1) fence_device();
   }
 };
@@ -176,7 +176,7 @@ class VectorReader {
   }
 
   DEVICE void await(Turn turn) {
-    if (is_signalled(hold)) await_block(VECTOR_READY + turn.chunk, THREADS);
+    if (is_signalled(hold)) await_block<VECTOR_READY, CHUNKS, THREADS>(turn.chunk);
     if constexpr (ROUTE == CLUSTER) await_bytes(shared, turn, threadIdx.x == 0, VECTOR_SENT_BYTES);
     if constexpr (ROUTE == GLOBAL && !EARLY) {
       if (hold > 0)

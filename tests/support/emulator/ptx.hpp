@@ -2,8 +2,14 @@
 #pragma once
 #define DEVICE inline
 
-inline void signal_block(unsigned id, unsigned threads) { __syncwarp(), arrive(running->block->gates[id], threads); }
-inline void await_block(unsigned id, unsigned threads) { pass(running->block->gates[id], threads); }
+template <int FIRST, int COUNT, int THREAD_COUNT>
+void signal_block(unsigned which) {
+  if (which < COUNT) __syncwarp(), arrive(running->block->gates[FIRST + which], THREAD_COUNT);
+}
+template <int FIRST, int COUNT, int THREAD_COUNT>
+void await_block(unsigned which) {
+  if (which < COUNT) pass(running->block->gates[FIRST + which], THREAD_COUNT);
+}
 inline void cluster_sync() { pass(cluster_peer(0)->cluster_gate, blockDim.x * current.cluster); }
 inline void fence_device() {}
 inline unsigned cycle_count() {

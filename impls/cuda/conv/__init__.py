@@ -1,0 +1,1 @@
+"""Our own convolution and matrix product, at three levels of tuning. conv.cu says how they work."""

@@ -1,0 +1,106 @@
+// One pass of a convolution, a dense layer or a matrix product, as an implicit matrix product: im2col is never stored.
+//
+// The versions, by RUNG. Each is built on the one before it, and impls/numpy/conv.py stands behind all three.
+//   naive         a thread for each result, which reads its operands from global memory
+//   tiled         a block stages tiles of both operands in shared memory, and each thread keeps a patch of results
+//   tensor_core   the same tiles, multiplied by mma
+//
+// Who owns what. A block owns a TILE_M x TILE_N tile of one group's results, and one of SPLITS shares of the sum.
+// With several shares it stores partial sums, which SUM_KERNEL adds in a fixed order, so results repeat bit for bit.
+//
+// Fusion. The forward pass adds the bias, applies the activation and takes the maximum of each pooling window before
+// it stores anything (results.cuh), and notes which place won. The backward passes rebuild the convolution's own
+// gradient from that as they load it (operands.cuh). So the unpooled image exists in neither direction.
+#include "../../engine/types.cuh"
+#include "../../engine/activations.cuh"
+#include "../kernels/ptx.cuh"
+#include "../kernels/tiles_ptx.cuh"
+#include "operands.cuh"
+#include "results.cuh"
+
+#if RUNG == NAIVE
+
+extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Arguments a) {
+  const int64 index = (int64)blockIdx.x * THREADS + threadIdx.x;
+  if (index >= (int64)RESULT_ROWS * N) return;
+  const unsigned row = unsigned(index) / N, n = unsigned(index) % N, first = blockIdx.y * SHARE;
+  const Left<1> left{a};
+  const Right<1> right{a};
+  deliver<1>(a, row, n, [&](unsigned place) {
+    wide sum = 0;
+    for (unsigned k = first; k < min(first + SHARE, K); ++k)
+      sum += widen(left.finish(left.fetch(row * POOLED_ROWS + place, k)).at[0]) *
+             widen(right.finish(right.fetch(n, k)).at[0]);
+    return Pack<wide, 1>{{sum}};
+  });
+}
+
+#else
+#include "tiles.cuh"
+#if RUNG == TILED
+#include "patches.cuh"
+#else
+#include "fragments.cuh"
+#endif
+
+// While one pair of tiles is multiplied, the next is on its way to registers. So a step needs one barrier.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) KERNEL(const Arguments a) {
+  constexpr unsigned TILES_N = (N + TILE_N - 1) / TILE_N, TILE_ROWS = TILE_M / POOLED_ROWS;
+  const unsigned first_row = blockIdx.x / TILES_N * TILE_ROWS, first_n = blockIdx.x % TILES_N * TILE_N;
+  const unsigned first_k = blockIdx.y * SHARE, end_k = min(first_k + SHARE, K);
+  LeftTile left(a, first_row * POOLED_ROWS);
+  RightTile right(a, first_n);
+  Sums sums;
+  char* const shared = shared_memory();
+  unsigned stage = 0;
+  left.fetch(first_k), right.fetch(first_k);
+  for (unsigned k = first_k; k < end_k; k += TILE_K, stage ^= STAGE_BYTES) {
+    value *const lefts = (value*)(shared + stage), *const rights = (value*)(shared + stage + LeftTile::BYTES);
+    left.store(lefts), right.store(rights);
+    __syncthreads();
+    if (k + TILE_K < end_k) left.fetch(k + TILE_K), right.fetch(k + TILE_K);
+    sums.add(lefts, rights);
+  }
+  __syncthreads();
+  wide* const tile = (wide*)shared;
+  sums.store(tile);
+  __syncthreads();
+
+  constexpr unsigned ACROSS = TILE_N / RESULT_RUN;
+  for (unsigned i = threadIdx.x; i < TILE_ROWS * ACROSS; i += THREADS) {
+    const unsigned row = RESULT_FLIPPED ? i % TILE_ROWS : i / ACROSS;
+    const unsigned n = (RESULT_FLIPPED ? i / TILE_ROWS : i % ACROSS) * RESULT_RUN;
+    if (first_row + row >= RESULT_ROWS || first_n + n >= N) continue;
+    deliver<RESULT_RUN>(a, first_row + row, first_n + n, [&](unsigned place) {
+      Pack<wide, RESULT_RUN> total = {};
+      UNROLL
+      for (int part = 0; part < WARPS_K; ++part) {
+        const auto one = load<RESULT_RUN>(tile + (part * TILE_M + row * POOLED_ROWS + place) * SUMS_PITCH + n);
+        UNROLL
+        for (int j = 0; j < RESULT_RUN; ++j) total.at[j] += one.at[j];
+      }
+      return total;
+    });
+  }
+}
+
+#endif
+
+#if SPLITS > 1
+// ADDERS threads share each result's partial sums.
+extern "C" __global__ void __launch_bounds__(256) SUM_KERNEL(const Arguments a) {
+  constexpr unsigned RESULTS = 256 / ADDERS;
+  wide* const parts = (wide*)shared_memory();
+  const unsigned index = blockIdx.x * RESULTS + threadIdx.x % RESULTS;
+  wide sum = 0;
+  if (index < M * N) {
+#pragma unroll 8
+    for (unsigned split = threadIdx.x / RESULTS; split < SPLITS; split += ADDERS) sum += *partial_sum(a, split, index);
+  }
+  parts[threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.x >= RESULTS || index >= M * N) return;
+  for (unsigned adder = 1; adder < ADDERS; ++adder) sum += parts[adder * RESULTS + threadIdx.x];
+  write_result<1>(a, index / N, index % N, {{sum}}, {});
+}
+#endif

@@ -1,0 +1,133 @@
+"""A convolution, dense layer or matrix product, with what it fuses, as an op of the engine."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from layerbench.impls.base import Unsupported
+from layerbench.impls.cuda.conv.tiling import RUNGS, Chip, Rung, Tiling, choose_tiling, divide_up
+from layerbench.impls.cuda.conv.work import PASSES, Pass, Product, Sizes, Work
+from layerbench.impls.dtypes import DType
+from layerbench.impls.engine.backend import Array, Calls
+from layerbench.impls.engine.driver import Options
+from layerbench.impls.engine.gpu import GpuBackend
+from layerbench.impls.engine.nvrtc import Defines
+from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Tensors
+from layerbench.impls.layers import Conv
+
+Kernel = Rung | Literal["best"]
+Choose = Callable[[Rung, Sizes, DType, Chip], Tiling]
+SOURCE = Path(__file__).with_name("conv.cu")
+MAX_VALUES = (1 << 31) - 1
+MAX_GROUPS = 65535
+SUM_THREADS = 256
+NARROW_GROUP = 4
+"""Groups with fewer results across than this would leave a tile nearly empty."""
+
+
+def no_tensor_cores(dtype: DType) -> str | None:
+    if dtype in ("fp32", "fp64"):
+        return f"Our tensor-core kernels have no {dtype}. Try dtype=tf32 or impl.kernel=tiled."
+    return None
+
+
+def _rung(kernel: Kernel, sizes: Sizes, dtype: DType) -> Rung:
+    if kernel != "best":
+        return kernel
+    if sizes.groups > 1 and sizes.n < NARROW_GROUP and sizes.m > sizes.k:
+        return "naive"
+    return "tiled" if no_tensor_cores(dtype) else "tensor_core"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One pass, ready to compile."""
+
+    name: str
+    work: Work
+    which: Pass
+    sizes: Sizes
+    tiling: Tiling
+    shared_bytes: int
+
+    @property
+    def adders(self) -> int:
+        """The threads that share one result's partial sums."""
+        return min(32, 1 << max(self.tiling.splits // 8, 1).bit_length() - 1)
+
+    @property
+    def partial_sums(self) -> int:
+        return self.tiling.splits * self.sizes.groups * self.sizes.m * self.sizes.n if self.tiling.splits > 1 else 0
+
+    def defines(self) -> Defines:
+        tiling, sizes = self.tiling, self.sizes
+        return {
+            **self.work.defines(),
+            **{"KERNEL": self.name, "SUM_KERNEL": self.name + "_sums", "ADDERS": self.adders},
+            **{"PASS": PASSES.index(self.which), "RUNG": RUNGS.index(tiling.rung), "SHARED_BYTES": self.shared_bytes},
+            **{"TILE_M": tiling.m, "TILE_N": tiling.n, "TILE_K": tiling.k, "PATCH": tiling.patch},
+            **{"WARPS_M": tiling.warps_m, "WARPS_N": tiling.warps_n, "WARPS_K": tiling.warps_k},
+            **{"SPLITS": tiling.splits, "SHARE": f"{tiling.share}u", "THREADS": tiling.threads, "MIN_BLOCKS": 1},
+            **{"LEFT_RUN": sizes.left_run, "RIGHT_RUN": sizes.right_run},
+        }
+
+    def bind(self, backend: GpuBackend, arguments: tuple[Array | None, ...]) -> Calls:
+        module, tiling, sizes = backend.module(SOURCE, self.defines()), self.tiling, self.sizes
+        kernel, options = module[self.name], Options(self.shared_bytes)
+        kernel.allow(options)
+        grid = [tiling.blocks(sizes), tiling.splits, sizes.groups]
+        yield kernel.bind(backend.stream, grid, [tiling.threads], arguments, options=options)
+        if tiling.splits > 1:
+            grid, options = (
+                [divide_up(sizes.m * sizes.n, SUM_THREADS // self.adders), 1, sizes.groups],
+                Options(8 * SUM_THREADS),
+            )
+            yield module[self.name + "_sums"].bind(backend.stream, grid, [SUM_THREADS], arguments, options=options)
+
+
+class ConvOp(Op):
+    def __init__(
+        self, setting: Setting[Product], chip: Chip, kernel: Kernel, fuse: bool, choose: Choose = choose_tiling
+    ) -> None:
+        assert isinstance(setting.backend, GpuBackend)
+        self._backend, self._training, dtype = setting.backend, setting.training, setting.backend.dtype
+        self._work = work = Work.of(setting, fuse)
+        self.span, self.layout = work.span, Layout.packed(setting.layer.weight_shapes(setting.input_shape))
+        if max(self.layout.size, *map(math.prod, (setting.input_shape, setting.output_shape))) > MAX_VALUES:
+            raise Unsupported(f"Our kernels take tensors of at most {MAX_VALUES:,} values. Try a smaller batch.")
+        if work.groups > MAX_GROUPS:
+            raise Unsupported(f"Our kernels take at most {MAX_GROUPS:,} groups. Try impl=cudnn.")
+        if kernel == "tensor_core" and (reason := no_tensor_cores(dtype)):
+            raise Unsupported(reason)
+        self.launches: dict[Pass, Launch] = {}
+        family = "conv" if isinstance(setting.layer, Conv) else "matmul"
+        for which in PASSES if setting.training else PASSES[:1]:
+            if which != "data" or setting.wants_dx:
+                sizes = work.sizes(which, dtype)
+                tiling = choose(_rung(kernel, sizes, dtype), sizes, dtype, chip)
+                name = f"{family}_{which}_{tiling.rung}"
+                self.launches[which] = Launch(name, work, which, sizes, tiling, tiling.shared_bytes(sizes, dtype))
+
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        buffers = {}
+        if partial_sums := max(launch.partial_sums for launch in self.launches.values()):
+            buffers["partial_sums"] = Buffer((partial_sums,), "wide")
+        if self._training and self._work.places > 1:
+            buffers["winners"] = Buffer((self._work.windows, self._work.filters), "byte")
+        return buffers
+
+    def _bind(self, which: Pass, tensors: Tensors, result: Array, dbias: Array | None = None) -> Calls:
+        weights, scratch = self.layout.views(tensors.weights), tensors.scratch
+        given = (tensors.x, weights["kernel"], weights.get("bias"), tensors.y, tensors.dy, scratch.get("winners"))
+        return self.launches[which].bind(self._backend, (*given, result, dbias, scratch.get("partial_sums")))
+
+    def forward(self, tensors: Tensors) -> Calls:
+        return self._bind("forward", tensors, tensors.y)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        gradients = self.layout.views(tensors.dweights)
+        yield from self._bind("weights", tensors, gradients["kernel"], gradients.get("bias"))
+        if tensors.dx is not None:
+            yield from self._bind("data", tensors, tensors.dx)

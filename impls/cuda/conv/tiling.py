@@ -1,0 +1,127 @@
+"""How a product is divided among blocks and warps, from its sizes and the device's limits."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from layerbench.impls.cuda.conv.work import Sizes
+from layerbench.impls.dtypes import ITEM_BYTES, DType
+
+Rung = Literal["naive", "tiled", "tensor_core"]
+RUNGS: tuple[Rung, ...] = ("naive", "tiled", "tensor_core")
+NAIVE_THREADS = 256
+LONGEST_CHAIN = 4096
+"""No thread adds more terms one after another, so that float32 sums keep their digits."""
+LEAST_STEPS = 4
+"""Along k, for a block that shares a sum with others."""
+BLOCKS_WANTED = 3
+"""For each multiprocessor, so that some multiply while others wait."""
+MAX_SPLITS = 65535
+MAX_LOADS = 16
+"""Of one operand in one step, for each thread."""
+
+
+@dataclass(frozen=True)
+class Chip:
+    multiprocessors: int
+    shared_bytes: int
+
+
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _power_of_two(n: int, least: int, most: int) -> int:
+    return min(max(1 << (n - 1).bit_length(), least), most)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A block's tile is m × n, and takes k terms at a step. Each of `splits` blocks takes `share` terms in all."""
+
+    rung: Rung
+    m: int
+    n: int
+    k: int
+    warps_m: int = 1
+    warps_n: int = 1
+    warps_k: int = 1
+    patch: int = 4
+    splits: int = 1
+    share: int = 0
+
+    @property
+    def threads(self) -> int:
+        if self.rung == "tensor_core":
+            return 32 * self.warps_m * self.warps_n * self.warps_k
+        return NAIVE_THREADS if self.rung == "naive" else self.m * self.n // self.patch**2 * self.warps_k
+
+    def blocks(self, sizes: Sizes) -> int:
+        """For one group and one split."""
+        rows = sizes.m // sizes.pooled_rows
+        if self.rung == "naive":
+            return divide_up(rows * sizes.n, NAIVE_THREADS)
+        return divide_up(rows, self.m // sizes.pooled_rows) * divide_up(sizes.n, self.n)
+
+    def shared_bytes(self, sizes: Sizes, dtype: DType) -> int:
+        """As tiles.cuh has it."""
+        if self.rung == "naive":
+            return 0
+        item = ITEM_BYTES[dtype]
+        stage = sum(
+            rows * (self.k * item + 16) if along_k else self.k * (rows + 8) * item
+            for rows, along_k in ((self.m, sizes.left_along_k), (self.n, sizes.right_along_k))
+        )
+        return max((1 + (self.share > self.k)) * stage, self.warps_k * self.m * (self.n + 8) * max(item, 4))
+
+    def split(self, sizes: Sizes, splits: int) -> "Tiling":
+        """Into about that many shares, none of them empty."""
+        share = divide_up(divide_up(sizes.k, self.k), min(max(splits, 1), MAX_SPLITS)) * self.k
+        return replace(self, splits=divide_up(sizes.k, share), share=share)
+
+
+def with_tile(rung: Rung, sizes: Sizes, dtype: DType, m: int, n: int) -> Tiling:
+    """A tile too small for four warps has them take turns along k."""
+    item, terms = ITEM_BYTES[dtype], _power_of_two(sizes.k, 1, 1024)
+    if rung == "tensor_core":
+        step, depth = 32 // item, 128 // item
+        tiling = Tiling(rung, m, n, step, 2 if m == n == 128 else max(m // 32, 1), max(n // 32, 1))
+    else:
+        step, depth = 2 if item == 8 else 4, 16
+        tiling = Tiling(rung, m, n, step, patch=8 if m * n > 64 * 64 and item < 8 else 4)
+    warps_k = max(min(128 // tiling.threads, terms // step), divide_up(32, tiling.threads))
+    tiling = replace(
+        tiling, warps_k=warps_k, k=max(min(max(depth, 2 * step * warps_k), terms), step * warps_k, 16 // item)
+    )
+    runs = max(m // sizes.left_run, n // sizes.right_run)
+    while tiling.k > max(step * warps_k, 16 // item) and runs * tiling.k > MAX_LOADS * tiling.threads:
+        tiling = replace(tiling, k=tiling.k // 2)
+    return tiling.split(sizes, 1)
+
+
+def _edge(size: int, most: int) -> int:
+    """The largest tile edge that does not pad much more than half of it would."""
+    edge = _power_of_two(size, 16, most)
+    padded, finer = (divide_up(size, one) * one for one in (edge, edge // 2))
+    return edge // 2 if edge > 64 and padded > 1.15 * finer else edge
+
+
+def choose_tiling(rung: Rung, sizes: Sizes, dtype: DType, chip: Chip) -> Tiling:
+    """Tiles shrink, and then sums are split, until there are blocks enough."""
+    may_split = sizes.pooled_rows == 1
+    if rung == "naive":
+        return Tiling(rung, 1, 1, 1).split(sizes, divide_up(sizes.k, LONGEST_CHAIN) if may_split else 1)
+    most = 64 if dtype == "fp64" else 128
+    m, n = _edge(sizes.m, most), _edge(sizes.n, most)
+    while True:
+        tiling = with_tile(rung, sizes, dtype, m, n)
+        blocks = tiling.blocks(sizes) * sizes.groups
+        most_splits = max(sizes.k // (LEAST_STEPS * tiling.k), 1) if may_split else 1
+        # Splitting costs a second kernel and a trip through memory, which only a long sum repays.
+        enough = blocks * (most_splits if most_splits >= 8 else 1) >= chip.multiprocessors
+        fits = replace(tiling, share=sizes.k).shared_bytes(sizes, dtype) <= chip.shared_bytes
+        if (enough and fits) or max(m, n) <= 32:
+            break
+        m, n = (m // 2, n) if m >= n else (m, n // 2)
+    wanted = BLOCKS_WANTED * chip.multiprocessors // blocks if blocks < chip.multiprocessors and most_splits > 2 else 1
+    chains = divide_up(sizes.k, LONGEST_CHAIN * tiling.warps_k) if dtype == "fp32" and may_split else 1
+    return tiling.split(sizes, max(min(wanted, most_splits), chains))

@@ -1,0 +1,121 @@
+"""What one fused kernel covers, and the matrix product that each of its passes is."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from layerbench.impls.dtypes import ITEM_BYTES, DType
+from layerbench.impls.engine.nvrtc import Defines
+from layerbench.impls.engine.op import Setting
+from layerbench.impls.layers import ACTIVATIONS, Activation, ActivationName, Conv, Dense, MatMul, Pool, Window
+
+Product = Conv | Dense | MatMul
+Pass = Literal["forward", "data", "weights"]
+PASSES: tuple[Pass, ...] = ("forward", "data", "weights")
+MAX_POOL_PLACES = 16
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """`m` × `n` sums of `k` terms for each group. An operand's run is how many of its values one load can take.
+
+    `pooled_rows` rows of sums make one of results.
+    """
+
+    m: int
+    n: int
+    k: int
+    groups: int
+    left_run: int
+    right_run: int
+    left_along_k: bool
+    right_along_k: bool
+    pooled_rows: int
+
+
+@dataclass(frozen=True)
+class Work:
+    """A convolution, then an activation, then max pooling over windows that do not overlap."""
+
+    window: Window
+    filters: int
+    groups: int = 1
+    bias: bool = False
+    x_flipped: bool = False
+    w_flipped: bool = False
+    activation: ActivationName = "linear"
+    pool: tuple[int, int] = (1, 1)
+    span: int = 1
+
+    @classmethod
+    def of(cls, setting: Setting[Product], fuse: bool) -> Self:
+        layer, shape = setting.layer, setting.input_shape
+        activation: ActivationName = "linear"
+        pool, span = (1, 1), 1
+        for following in setting.following[:2] if fuse else ():
+            if isinstance(following, Activation) and following.name != "softmax" and activation == "linear":
+                activation = following.name
+            elif isinstance(following, Pool) and isinstance(layer, Conv) and pool == (1, 1):
+                window = following.window(setting.output_shape)
+                apart = window.stride == window.size and window.before == window.after == (0, 0)
+                if following.kind != "max" or not apart or math.prod(window.size) > MAX_POOL_PLACES:
+                    break
+                pool = window.size
+            else:
+                break
+            span += 1
+        if isinstance(layer, Conv):
+            return cls(
+                layer.window(shape), layer.filters, layer.groups, layer.bias, False, False, activation, pool, span
+            )
+        *rows, units = setting.output_shape
+        dots = Window((math.prod(rows), 1, 1, math.prod(shape) // math.prod(rows)), (1, 1))
+        if isinstance(layer, Dense):
+            return cls(dots, units, 1, layer.bias, False, False, activation, pool, span)
+        return cls(dots, units, 1, False, layer.transpose_a, layer.transpose_b, activation, pool, span)
+
+    @property
+    def places(self) -> int:
+        return math.prod(self.pool)
+
+    @property
+    def windows(self) -> int:
+        """The pixels of the pooled output."""
+        return self.window.image[0] * math.prod(
+            n // size for n, size in zip(self.window.output, self.pool, strict=True)
+        )
+
+    def sizes(self, which: Pass, dtype: DType) -> Sizes:
+        """As operands.cuh has them."""
+        image, taps, pixels = self.window.image, math.prod(self.window.size), self.windows * self.places
+        channels, filters = image[3] // self.groups, self.filters // self.groups
+        x_run, w_run, dy_run = (
+            math.gcd(extent, 16 // ITEM_BYTES[dtype])
+            for extent in (pixels if self.x_flipped else channels, channels if self.w_flipped else filters, filters)
+        )
+        if which == "forward":
+            along_k = (not self.x_flipped, self.w_flipped)
+            return Sizes(pixels, filters, taps * channels, self.groups, x_run, w_run, *along_k, self.places)
+        if which == "data":
+            along_k = (True, not self.w_flipped)
+            return Sizes(math.prod(image[:3]), channels, taps * filters, self.groups, dy_run, w_run, *along_k, 1)
+        return Sizes(taps * channels + self.bias, filters, pixels, self.groups, x_run, dy_run, self.x_flipped, False, 1)
+
+    def defines(self) -> Defines:
+        window = self.window
+        pairs = {"TAPS": window.size, "STRIDE": window.stride, "DILATION": window.dilation, "OUT": window.output}
+        numbers = {
+            **dict(zip(("IMAGES", "HEIGHT", "WIDTH", "CHANNELS"), window.image, strict=True)),
+            **{
+                f"{name}_{axis}": pair[i]
+                for name, pair in (pairs | {"POOL": self.pool}).items()
+                for i, axis in enumerate("HW")
+            },
+            **{"TOP": window.before[0], "LEFT": window.before[1], "FILTERS": self.filters, "GROUPS": self.groups},
+        }
+        flags = {"BIAS": self.bias, "X_FLIPPED": self.x_flipped, "W_FLIPPED": self.w_flipped}
+        return {
+            **{name: f"{number}u" for name, number in numbers.items()},
+            **{name: int(flag) for name, flag in flags.items()},
+            "ACTIVATION": ACTIVATIONS.index(self.activation),
+        }

@@ -1,0 +1,1 @@
+"""A whole narrow MLP in one kernel, for inference. mlp.cu says how it works."""

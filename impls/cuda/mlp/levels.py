@@ -1,0 +1,51 @@
+"""Finding the layers that one MLP kernel can cover."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from layerbench.impls.layers import Activation, ActivationName, BatchNorm, Dense, Dropout, Layer
+
+MAX_UNITS = 128
+"""A warp's registers hold two layers' values for its rows."""
+MAX_INPUTS = 1 << 16
+MAX_DEPTH = 12
+
+
+@dataclass(frozen=True)
+class Level:
+    """A dense layer and what follows it. `at`, `before` and `after` are places among the layers that were given.
+
+    `before` and `after` are the batch norms on either side of the activation. `end` is one past the last layer.
+    """
+
+    inputs: int
+    units: int
+    at: int
+    end: int
+    activation: ActivationName = "linear"
+    before: int | None = None
+    after: int | None = None
+
+
+def _extended(level: Level, layer: Layer, index: int) -> Level | None:
+    open_to_activation = level.activation == "linear" and level.after is None
+    if isinstance(layer, Dropout):
+        return level
+    if isinstance(layer, Activation) and layer.name != "softmax" and open_to_activation:
+        return replace(level, activation=layer.name)
+    if isinstance(layer, BatchNorm) and open_to_activation and level.before is None:
+        return replace(level, before=index)
+    return replace(level, after=index) if isinstance(layer, BatchNorm) and level.after is None else None
+
+
+def find_levels(layers: Sequence[Layer], inputs: int) -> list[Level]:
+    """As many as the kernel takes from the start of `layers`, in inference."""
+    levels: list[Level] = []
+    for index, layer in enumerate(layers if inputs <= MAX_INPUTS else ()):
+        if isinstance(layer, Dense) and layer.units <= MAX_UNITS and len(levels) < MAX_DEPTH:
+            levels.append(Level(levels[-1].units if levels else inputs, layer.units, index, index + 1))
+        elif levels and (level := _extended(levels[-1], layer, index)):
+            levels[-1] = replace(level, end=index + 1)
+        else:
+            break
+    return levels

@@ -1,0 +1,151 @@
+// A chain of narrow dense layers, with their activations and batch norms, in one kernel. Only x is read and y written.
+//
+// Who owns what. Each of a block's WORKERS warps owns 16 ROW_TILES rows from the first layer to the last. mma leaves
+// its sums just where it takes its next inputs, so activations never leave the warp's registers.
+//
+// A step. The weights are too many for shared memory, so all of the block's warps stream them from L2 in chunks, with
+// the input beside the first layer's (stream.cuh). There is one barrier for each chunk.
+#include "../../engine/types.cuh"
+#include "../../engine/activations.cuh"
+#include "../kernels/ptx.cuh"
+#include "../kernels/tiles_ptx.cuh"
+#include "plan.cuh"
+#include "packing.cuh"
+#include "stream.cuh"
+
+// Lane 4g + q holds rows PER_LANE g + j: sums[j / 2][tile][2 (j % 2) + i] is unit 8 tile + 2q + i.
+template <int LAYER>
+struct Sums {
+  static constexpr int TILES = tiles_of(LAYER), UNITS_AT = units_at(LAYER);
+  float sums[ROW_TILES][TILES][4];
+
+  // `which` is 0 for the bias, 1 for the scale and 2 for the shift.
+  static DEVICE Words<2> of_units(int which, int tile) {
+    return *(const Words<2>*)(shared_memory() + UNITS_AT + 32 * (which * TILES + tile) + threadIdx.x % 4 * 8);
+  }
+
+  DEVICE void start() {
+    UNROLL
+    for (int tile = 0; tile < TILES; ++tile) {
+      const Words<2> bias = of_units(0, tile);
+      UNROLL
+      for (int i = 0; i < 4 * ROW_TILES; ++i) sums[i / 4][tile][i % 4] = __uint_as_float(bias.word[i % 2]);
+    }
+  }
+
+  DEVICE void add(const Words<4> (&inputs)[ROW_TILES], const char* stage, int step) {
+    UNROLL
+    for (int tile = 0; tile < TILES; ++tile) {
+      const auto weights = *(const Words<2>*)(stage + (step * TILES + tile) * FRAGMENT_BYTES + threadIdx.x % 32 * 8);
+      UNROLL
+      for (int i = 0; i < ROW_TILES; ++i) {
+        const unsigned* const a = inputs[i].word;
+        mma(sums[i][tile], a[0], a[1], a[2], a[3], weights.word[0], weights.word[1]);
+      }
+    }
+  }
+
+  // Rows j and j + 1 of the lane's, for an even j.
+  DEVICE void activated(int row_tile, int tile, float (&out)[4]) const {
+    constexpr Layer layer = layer_at(LAYER);
+    const Words<2> scale = of_units(1, tile), shift = of_units(2, tile);
+    UNROLL
+    for (int i = 0; i < 4; ++i) {
+      out[i] = activate<layer.activation>(sums[row_tile][tile][i]);
+      if (layer.after.gamma >= 0)
+        out[i] = out[i] * __uint_as_float(scale.word[i % 2]) + __uint_as_float(shift.word[i % 2]);
+    }
+  }
+
+  // As the next layer's inputs.
+  DEVICE void give(Words<4> (&inputs)[ROW_TILES], int step) const {
+    UNROLL
+    for (int i = 0; i < ROW_TILES; ++i) {
+      float a[4], b[4] = {};
+      if constexpr (DTYPE == TF32) {
+        activated(i, step, a);
+        inputs[i] = {{tf32_bits(a[0]), tf32_bits(a[2]), tf32_bits(a[1]), tf32_bits(a[3])}};
+      } else {
+        activated(i, 2 * step, a);
+        if (2 * step + 1 < TILES) activated(i, smaller(2 * step + 1, TILES - 1), b);
+        inputs[i] = {{narrow_pair(a[0], a[1]), narrow_pair(a[2], a[3]), narrow_pair(b[0], b[1]), narrow_pair(b[2], b[3])}};
+      }
+    }
+  }
+};
+
+// A word of one row of x, at `input`. What lies past the row's end is the next row's, which may hold anything.
+template <bool LAST>
+DEVICE unsigned input_word(const char* at, int input) {
+  constexpr int INPUTS = layer_at(0).inputs;
+  if constexpr (DTYPE == TF32) return LAST && input >= INPUTS ? 0 : tf32_bits(*(const float*)at);
+  const unsigned short* const halves = (const unsigned short*)at;
+  const unsigned word = PITCH % 4 ? halves[0] | unsigned(halves[1]) << 16 : *(const unsigned*)at;
+  return !LAST || input + 1 < INPUTS ? word : input < INPUTS ? word & 0xffff : 0;
+}
+
+template <bool LAST>
+DEVICE void add_input_chunk(Sums<0>& sums, Stream& stream, int chunk) {
+  constexpr int STEPS = LAST ? steps_of(0) - (INPUT_CHUNKS - 1) * INPUT_STEPS : INPUT_STEPS;
+  const char* const stage = stream.take<0>(chunk);
+  if (!is_worker()) return;
+  if (chunk == 0) sums.start();
+  const unsigned first_row = threadIdx.x % 32 / 4 * Rows::PER_LANE, quarter = threadIdx.x % 4;
+  const char* const own = stage + INPUT_AT + threadIdx.x / 32 * WARP_ROWS * ROW_BYTES;
+  UNROLL
+  for (int step = 0; step < STEPS; ++step) {
+    Words<4> inputs[ROW_TILES];
+    UNROLL
+    for (int i = 0; i < 4 * ROW_TILES; ++i) {
+      const unsigned row = first_row + i / 4 * 2 + i % 2, at = 32 * step + i / 2 % 2 * 16 + 4 * quarter;
+      inputs[i / 4].word[i % 4] =
+          input_word<LAST>(own + Rows::place(row) + Rows::shift(row) + at, (128 * chunk + at) / sizeof(value));
+    }
+    sums.add(inputs, stage, step);
+  }
+}
+
+template <int LAYER>
+DEVICE void finish_from(const Sums<LAYER>& done, Stream& stream, value* y, int64 rows_left) {
+  if constexpr (LAYER + 1 < DEPTH) {
+    constexpr int STEPS = steps_of(LAYER + 1), CHUNK_STEPS = chunk_steps(LAYER + 1);
+    Sums<LAYER + 1> next;
+    UNROLL
+    for (int first = 0; first < STEPS; first += CHUNK_STEPS) {
+      const char* const stage = stream.take<LAYER + 1>(first / CHUNK_STEPS);
+      if (!is_worker()) continue;
+      if (first == 0) next.start();
+      UNROLL
+      for (int step = first; step < smaller(first + CHUNK_STEPS, STEPS); ++step) {
+        Words<4> inputs[ROW_TILES];
+        done.give(inputs, step);
+        next.add(inputs, stage, step - first);
+      }
+    }
+    finish_from(next, stream, y, rows_left);
+  } else if (is_worker()) {
+    constexpr int UNITS = layer_at(LAYER).units;
+    UNROLL
+    for (int i = 0; i < ROW_TILES * done.TILES; ++i) {
+      float out[4];
+      done.activated(i % ROW_TILES, i / ROW_TILES, out);
+      UNROLL
+      for (int j = 0; j < 4; ++j) {
+        const int row = threadIdx.x % 32 / 4 * Rows::PER_LANE + i % ROW_TILES * 2 + j / 2;
+        const int unit = i / ROW_TILES * 8 + threadIdx.x % 4 * 2 + j % 2;
+        if (row < rows_left && unit < UNITS) y[row * UNITS + unit] = narrow(out[j]);
+      }
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) mlp_forward(int64 rows, value* y, const value* x, const char* packed) {
+  constexpr int UNITS = layer_at(DEPTH - 1).units;
+  const int64 first_row = ((int64)blockIdx.x * WORKERS + threadIdx.x / 32) * WARP_ROWS;
+  Stream stream(packed, x, first_row, rows);
+  Sums<0> sums;
+#pragma unroll 1
+  for (int chunk = 0; chunk < INPUT_CHUNKS - 1; ++chunk) add_input_chunk<false>(sums, stream, chunk);
+  add_input_chunk<true>(sums, stream, INPUT_CHUNKS - 1);
+  finish_from(sums, stream, y + first_row * UNITS, rows - first_row);
+}
