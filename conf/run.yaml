@@ -17,6 +17,8 @@ hydra:
         layerbench run workload.cell=gru workload.hidden_size=256    race every implementation on one shape
         layerbench run -m impl=scan workload.seq_length=32,64,128    a sweep of your own
         layerbench run sweep=persistent dtype=fp16                   a named sweep, with one axis pinned
+        layerbench run workload=file workload.path=model.h5          your own model
+        layerbench run sweep=table sweep.path=shapes.csv             your own list of shapes
 
         -m, --multirun      sweep over comma-separated values, range(...) and glob(...)
         --dry-run           count the cases and measure nothing

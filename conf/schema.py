@@ -12,6 +12,7 @@ from layerbench.impls.layers import Bias, Cell
 from layerbench.impls.timer import Kind
 
 MAX_SIZE = 1 << 24
+TRANSFERS = ("none", "pageable", "pinned")
 T = TypeVar("T")
 
 
@@ -21,6 +22,16 @@ def one_of(default: str, *choices: str) -> str:
 
 def within(default: T, low: float, high: float) -> T:
     return field(default=default, metadata={"range": (low, high)})
+
+
+def seldom(default: str, *choices: str) -> str:
+    """As `one_of`, for an option that a variant's name leaves out at its default."""
+    return field(default=default, metadata={"choices": choices, "seldom": True})
+
+
+def flag(default: T, variable: str, **metadata: Any) -> T:
+    """An option that the environment's `variable` sets, unless the command line or a sweep does."""
+    return field(default=default, metadata={"variable": variable, **metadata})
 
 
 @dataclass
@@ -39,7 +50,74 @@ class RnnSchema:
     states: bool = False
 
 
-WORKLOADS = {"rnn": RnnSchema}
+@dataclass
+class ConvSchema:
+    """`kernel_size`, `stride`, `padding` and `dilation` are one number or [down, across]."""
+
+    batch_size: int = within(16, 1, MAX_SIZE)
+    height: int = within(32, 1, MAX_SIZE)
+    width: int = within(cast(int, "${.height}"), 1, MAX_SIZE)
+    channels: int = within(32, 1, MAX_SIZE)
+    filters: int = within(64, 1, MAX_SIZE)
+    kernel_size: Any = 3
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: int = within(1, 1, MAX_SIZE)
+    bias: bool = True
+
+
+@dataclass
+class DenseSchema:
+    batch_size: int = within(64, 1, MAX_SIZE)
+    input_size: int = within(512, 1, MAX_SIZE)
+    units: int = within(512, 1, MAX_SIZE)
+    bias: bool = True
+
+
+@dataclass
+class MatMulSchema:
+    m: int = within(512, 1, MAX_SIZE)
+    n: int = within(512, 1, MAX_SIZE)
+    k: int = within(512, 1, MAX_SIZE)
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+
+@dataclass
+class MnistCnnSchema:
+    batch_size: int = within(32, 1, MAX_SIZE)
+
+
+@dataclass
+class BlurMlpSchema:
+    batch_size: int = within(32, 1, MAX_SIZE)
+
+
+@dataclass
+class FileSchema:
+    """The sizes are for what the file leaves free. `architecture` and `layer_names` are filled in from the file."""
+
+    path: str | None = None
+    weights: str | None = None
+    batch_size: int = within(32, 1, MAX_SIZE)
+    seq_length: int | None = within(None, 1, MAX_SIZE)
+    height: int | None = within(None, 1, MAX_SIZE)
+    width: int | None = within(None, 1, MAX_SIZE)
+    input_size: int | None = within(None, 1, MAX_SIZE)
+    architecture: str | None = None
+    layer_names: Any = None
+
+
+WORKLOADS: dict[str, type] = {
+    "rnn": RnnSchema,
+    "conv": ConvSchema,
+    "dense": DenseSchema,
+    "matmul": MatMulSchema,
+    "mnist_cnn": MnistCnnSchema,
+    "blur_mlp": BlurMlpSchema,
+    "file": FileSchema,
+}
 
 
 @dataclass
@@ -58,11 +136,19 @@ class ImplSchema:
 class CudnnSchema(ImplSchema):
     algo: str = one_of("standard", "standard", "persist_static", "persist_dynamic", "persist_small_h", "best")
     stepwise: bool = False
+    workspace_limit_mb: int = flag(4096, "FLAGS_conv_workspace_size_limit", range=(0, MAX_SIZE), word="workspace{}mb")
+    exhaustive_search: bool = flag(False, "FLAGS_cudnn_exhaustive_search")
+    deterministic: bool = flag(False, "FLAGS_cudnn_deterministic")
+    batchnorm_spatial_persistent: bool = flag(False, "FLAGS_cudnn_batchnorm_spatial_persistent")
+    transfers: str = seldom("none", *TRANSFERS)
     graph: bool = False
 
 
 @dataclass
 class CudaSchema(ImplSchema):
+    kernel: str = seldom("best", "best", "naive", "tiled", "tensor_core")
+    fuse: bool = True
+    transfers: str = seldom("none", *TRANSFERS)
     graph: bool = False
     clusters: bool = True
 
@@ -95,12 +181,20 @@ class TorchSchema(ImplSchema):
 
 @dataclass
 class SweepSchema:
-    """Every row is crossed with the axes and with the implementations. docs/sweeps.md has examples."""
+    """Every row is crossed with the axes and with the implementations. docs/sweeps.md has examples.
+
+    `path` is a CSV of more rows. `columns` gives a key's column where the names differ, `words` a key's value for a
+    word in its column, and `ignore` the columns that are not keys.
+    """
 
     description: str = ""
     axes: dict[str, Any] = field(default_factory=dict)
     rows: list[Any] = field(default_factory=list)
     impls: list[Any] = field(default_factory=list)
+    path: str | None = None
+    columns: dict[str, Any] = field(default_factory=dict)
+    words: dict[str, Any] = field(default_factory=dict)
+    ignore: list[str] = field(default_factory=list)
 
 
 @dataclass

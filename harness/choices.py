@@ -9,7 +9,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from layerbench.conf.schema import WORKLOADS
 from layerbench.harness.case import META_KEYS, PYTHON, Choice, Values, override_text
+from layerbench.harness.model_file import file_choice
 from layerbench.harness.validate import schema_fields
+from layerbench.harness.workloads import PAIRS, plainest_pair
 
 
 def plain(node: DictConfig) -> dict[str, Any]:
@@ -28,8 +30,10 @@ def workload_choice(name: str, node: DictConfig) -> Choice:
     if not kinds:
         raise ValueError(f"workload={name} is of no known kind. Start its file with defaults: [rnn, _self_].")
     values = plain(node)
+    values |= {key: plainest_pair(key, values[key]) for key in PAIRS if key in values}
     defaults = _defaults(node, values)
-    return Choice(kinds[0], values, tuple(key for key in values if values[key] != defaults[key]))
+    choice = Choice(kinds[0], values, tuple(key for key in values if values[key] != defaults[key]))
+    return file_choice(choice) if choice.name == "file" else choice
 
 
 def impl_choice(name: str, node: DictConfig, unpinned: DictConfig, pinned: Collection[str]) -> Choice:
@@ -57,9 +61,14 @@ def _environment_name(python: str) -> str:
     return re.sub(r"(/\.?venv)?/bin/python3?$", "", python).rpartition("/")[2].strip(".") or python
 
 
-def variant(impl: Choice, node: DictConfig) -> str:
-    """The options that matter: every one that picks among names, and any other that is not at its default."""
-    named = {key for key, field in schema_fields(node).items() if "choices" in field.metadata}
+def variant(impl: Choice, node: DictConfig, recurrent: bool = True) -> str:
+    """The options that matter: those that are not at their defaults, and for an RNN those that pick its algorithm."""
+    traits = {key: field.metadata for key, field in schema_fields(node).items()}
+    named = {
+        key
+        for key, own in traits.items()
+        if "choices" in own and (key in impl.changed or (recurrent and "seldom" not in own))
+    }
     words = []
     for key, value in sorted(impl.values.items(), key=lambda option: option[0] == PYTHON):
         if key == "_target_":
@@ -70,6 +79,8 @@ def variant(impl: Choice, node: DictConfig) -> str:
             continue
         elif key == PYTHON:
             words.append(f"python={_environment_name(str(value))}")
+        elif "word" in traits.get(key, ()):
+            words.append(traits[key]["word"].format(value))
         elif value is False:
             # Only a schema tells that an option is on by default.
             words += [f"no_{key}"] * (key in schema_fields(node))

@@ -1,8 +1,10 @@
 """Reading KEY=VALUE arguments in Hydra's grammar."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -14,6 +16,9 @@ from layerbench.harness.compose import CUSTOM, RACE, Composer
 from layerbench.harness.errors import UsageError, first_line
 
 MAX_CASES = 20_000
+FILE_KEYS = ("workload.path", "workload.weights", "sweep.path")
+OPEN_MAPPINGS = ("sweep.columns", "sweep.words")
+"""Their keys are the user's, so adding one needs no `+`."""
 ALIASES = {"workload.seqLength": "workload.seq_length", "workload.hiddenSize": "workload.hidden_size"}
 
 
@@ -49,6 +54,9 @@ def parse(composer: Composer, text: str) -> Axis:
     # A folder's name is taken as typed: Hydra's grammar refuses many that a file system allows.
     if key == "out" and equals and value != "null" and not value.startswith(("'", '"')):
         return Axis(key, [value])
+    with suppress(OSError, RuntimeError, ValueError):
+        if key in FILE_KEYS and value and Path(value).expanduser().exists():
+            return Axis(key, [value])
     try:
         (override,) = OverridesParser.create(composer.loader).parse_overrides([text])
         values = _values(override)
@@ -62,7 +70,8 @@ def parse(composer: Composer, text: str) -> Axis:
     if not values:
         raise UsageError(f"{text} gives no values. Widen it.")
     key = override.get_key_element().lstrip("+")
-    return Axis(ALIASES.get(key, key), values, "++" if override.is_force_add() else "+" if override.is_add() else "")
+    forced = override.is_force_add() or key.startswith(OPEN_MAPPINGS)
+    return Axis(ALIASES.get(key, key), values, "++" if forced else "+" if override.is_add() else "")
 
 
 def read_overrides(composer: Composer, overrides: Sequence[str]) -> list[Axis]:
@@ -70,6 +79,9 @@ def read_overrides(composer: Composer, overrides: Sequence[str]) -> list[Axis]:
     axes = {axis.key: axis for axis in (parse(composer, text) for text in overrides)}
     if "impl._target_" in axes:
         axes = {"impl": Axis("impl", [CUSTOM])} | axes
+    for key, group, option in (("workload.path", "workload", "file"), ("sweep.path", "sweep", "table")):
+        if key in axes:
+            axes = {group: Axis(group, [option])} | axes
     if not any(key.startswith(("workload", "sweep")) or (key != "impl" and composer.options(key)) for key in axes):
         axes = {"sweep": Axis("sweep", ["quick"])} | axes
     return [axis for axis in axes.values() if (axis.key, axis.values) != ("sweep", [None])]

@@ -8,13 +8,15 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from layerbench.conf.schema import SweepSchema
+from layerbench.conf.schema import RnnSchema, SweepSchema
 from layerbench.harness.case import META_KEYS, PYTHON, Case, Choice, Timing
 from layerbench.harness.choices import impl_choice, plain, variant, workload_choice
 from layerbench.harness.compose import RACE, Composer
 from layerbench.harness.errors import UsageError, first_line
+from layerbench.harness.flags import flags_from_environment
 from layerbench.harness.jobs import Job
 from layerbench.harness.validate import assign, check_bounds, keys_of, schema_fields, unknown_key
+from layerbench.harness.workloads import build_network
 from layerbench.impls.base import Device
 
 
@@ -39,19 +41,25 @@ class Resolver:
         self.known_keys: set[str] = set()
 
     def resolve(self, job: Job) -> Case | None:
-        """A bad value gives an invalid case. None if the point is only for another device."""
+        """A bad value gives an invalid case. None if the point is only for another device or kind of network."""
         for group, name in (("workload", job.workload), ("impl", job.impl)):
             if name == RACE:
                 raise UsageError("A sweep cannot list race. Leave impls out, and all implementations race.")
             if name not in self._composer.options(group):
-                return self._invalid(job, job.pins, self._composer.missing(group, name))
+                return self._invalid(job, job.pins, job.point.origin.locate(self._composer.missing(group, name)))
         base, keys = self._base(job)
         pins = self._applicable(job, base, keys)
+        pins |= flags_from_environment(base, pins)
         try:
+            if job.point.origin.fault:
+                raise ValueError(job.point.origin.fault)
             case = self._valid(job, pins, base)
+            recurrent = case.problem().network.recurrent
         except (OmegaConfBaseException, ValueError) as error:
-            case = self._with_context(self._invalid(job, pins, _reason(error)), pins, base)
-        return case if job.point.only in (None, case.device) else None
+            recurrent = OmegaConf.get_type(base.workload) is RnnSchema
+            case = self._invalid(job, pins, job.point.origin.fault or job.point.origin.locate(_reason(error)))
+            case = self._with_context(case, pins, base, recurrent)
+        return case if job.point.only <= {case.device, "recurrent" if recurrent else "feedforward"} else None
 
     def _base(self, job: Job) -> tuple[DictConfig, set[str]]:
         """The job's config before its values are set, and the keys that can be."""
@@ -100,12 +108,15 @@ class Resolver:
             raise ValueError(f"impl.frameworks={frameworks} is not valid. Write it as {{cpu: numpy, gpu: cupy}}.")
         impl = impl_choice(job.impl, config.impl, base.impl, {key.partition(".")[0] for key in _group(pins, "impl")})
         device = self._device(config.device, frameworks)
-        case = Case(
-            workload=workload_choice(job.workload, config.workload),
+        workload = workload_choice(job.workload, config.workload)
+        # Building the network finds the keys that contradict each other.
+        network = build_network(workload.name, workload.values)
+        return Case(
+            workload=workload,
             impl=impl,
             target=target,
             framework=str(frameworks.get(device) or ""),
-            variant=variant(impl, config.impl),
+            variant=variant(impl, config.impl, network.recurrent),
             dtype=config.dtype,
             mode=config.mode,
             device=device,
@@ -114,9 +125,6 @@ class Resolver:
             sweep=job.sweep,
             config_dirs=self._composer.config_dirs,
         )
-        # Building the network finds the keys that contradict each other.
-        case.problem()
-        return case
 
     def _invalid(self, job: Job, pins: dict[str, Any], reason: str) -> Case:
         """A row that shows what was asked for, whatever its types."""
@@ -137,13 +145,13 @@ class Resolver:
             **words,
         )
 
-    def _with_context(self, case: Case, pins: dict[str, Any], base: DictConfig) -> Case:
+    def _with_context(self, case: Case, pins: dict[str, Any], base: DictConfig, recurrent: bool) -> Case:
         """An invalid case with the rest of its shape, its variant and its device, so that it reads like its rivals."""
         shape = cast(dict[str, Any], OmegaConf.to_container(base.workload))
         shape = {key: value for key, value in shape.items() if not str(value).startswith("${")}
         return replace(
             case,
             workload=replace(case.workload, values=shape | dict(case.workload.values)),
-            variant=variant(case.impl, base.impl),
+            variant=variant(case.impl, base.impl, recurrent),
             device=self._device(pins.get("device", base.device), OmegaConf.select(base.impl, "frameworks")),
         )

@@ -1,26 +1,29 @@
 """From a sweep's description to its points: the keys that each case sets."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 from layerbench.harness.errors import UsageError
 from layerbench.harness.overrides import ALIASES
+from layerbench.harness.shape_table import Origin, table_rows
 
 Keys = dict[str, Any]
+CONDITIONS = ("cpu", "gpu", "recurrent", "feedforward")
 
 
 @dataclass(frozen=True)
 class Point:
     """`own` are the options written beside its implementation, where others may be meant for a rival.
 
-    `only` keeps the point only where its implementation lands on that device.
+    `only` holds the `CONDITIONS` under which it is kept: the device that it lands on, and whether there is an RNN.
     """
 
     keys: Keys
     own: frozenset[str] = frozenset()
-    only: str | None = None
+    only: frozenset[str] = frozenset()
+    origin: Origin = field(default_factory=Origin)
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Keys:
@@ -39,50 +42,60 @@ def _entrants(listed: Any) -> list[Keys]:
             raise UsageError(
                 f"{entry!r} in a sweep's impls names no implementation. Write jax, or {{impl: jax, unroll: 8}}."
             )
-        entrants.append(
-            {
-                key if key in ("impl", "only") else f"impl.{str(key).removeprefix('impl.')}": value
-                for key, value in entry.items()
-            }
-        )
+        entrant = {
+            key if key in ("impl", "only") else f"impl.{str(key).removeprefix('impl.')}": value
+            for key, value in entry.items()
+        }
+        # Conditions all apply, where any other list is swept.
+        entrants.append(entrant | ({"only": [entrant["only"]]} if "only" in entrant else {}))
     return entrants
 
 
-def _rows(sweep: Mapping[str, Any]) -> Iterator[tuple[Keys, list[Keys]]]:
-    """Each row's axes, and the implementations listed for it."""
+def _rows(sweep: Mapping[str, Any], pins: Keys) -> Iterator[tuple[Keys, list[Keys], Origin]]:
+    """Each row's axes, the implementations listed for it, and its place if it is a CSV's."""
     shared = _flatten(sweep["axes"])
-    for row in sweep["rows"] or [{}]:
+    rows = [(row, Origin()) for row in sweep["rows"]] + table_rows(sweep, shared, pins)
+    for row, origin in rows or [({}, Origin())]:
         if not isinstance(row, Mapping):
             raise UsageError(f"{row!r} in a sweep's rows is not a mapping. Write {{workload.hidden_size: 64}}.")
         axes = shared | _flatten(row)
         listed = axes.pop("impls", None) or ([] if "impl" in row else sweep["impls"])
         if listed and "impl" in axes:
             raise UsageError("The sweep names implementations both in impl and in impls. Keep only impls.")
-        yield axes, _entrants(listed)
+        yield axes, _entrants(listed), origin
 
 
 def _grid(axes: Keys) -> Iterator[Keys]:
-    lists = {key: value if isinstance(value, list) else [value] for key, value in axes.items()}
+    lists = {key: _listed(value) for key, value in axes.items()}
     if empty := [key for key, values in lists.items() if not values]:
         raise UsageError(f"The sweep's axis {empty[0]} has no values. Give it some, or remove it.")
     return (dict(zip(lists, values, strict=True)) for values in product(*lists.values()))
 
 
-def _point(keys: Keys, variant: Keys) -> Point:
-    if (only := keys.pop("only", None)) not in (None, "cpu", "gpu"):
-        raise UsageError(f"only: {only} in the sweep is not a device. Use cpu or gpu.")
-    return Point(keys, frozenset(key for key in variant if key.startswith("impl.")), only)
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _point(keys: Keys, variant: Keys, origin: Origin) -> Point:
+    only = [condition for condition in _listed(keys.pop("only", None)) if condition is not None]
+    if unknown := [condition for condition in only if condition not in CONDITIONS]:
+        raise UsageError(f"only: {unknown[0]} in the sweep is not recurrent, feedforward or a device. Use cpu or gpu.")
+    return Point(keys, frozenset(key for key in variant if key.startswith("impl.")), frozenset(only), origin)
 
 
 def points(sweep: Mapping[str, Any], race: Sequence[Any], pins: Keys) -> Iterator[Point]:
-    """`pins` replace the sweep's axes. A pinned `impl` keeps just the sweep's variants of it, if it lists any."""
-    rows = list(_rows(sweep))
+    """`pins` replace the sweep's axes. A pinned `impl` keeps just the sweep's variants of it, if it lists any,
+    and a pinned `workload` just its rows.
+    """
+    rows = list(_rows(sweep, pins))
+    if "workload" in pins:
+        rows = [row for row in rows if pins["workload"] in _listed(row[0].get("workload", pins["workload"]))] or rows
     if "impl" in pins:
-        kept = [(axes, [one for one in entrants if one["impl"] == pins["impl"]]) for axes, entrants in rows]
-        rows = [row for row in kept if row[1]] or [(axes, [{}]) for axes, _ in rows]
+        kept = [(axes, [one for one in listed if one["impl"] == pins["impl"]], origin) for axes, listed, origin in rows]
+        rows = [row for row in kept if row[1]] or [(axes, [{}], origin) for axes, _, origin in rows]
     pinned = {key: [value] for key, value in pins.items()}
-    for axes, listed in rows:
+    for axes, listed, origin in rows:
         entrants = listed or ([{}] if "impl" in axes else _entrants(list(race)))
         for shared in _grid(axes | pinned):
             for entrant in entrants:
-                yield from (_point(shared | variant | pins, variant) for variant in _grid(entrant))
+                yield from (_point(shared | variant | pins, variant, origin) for variant in _grid(entrant))

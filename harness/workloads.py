@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from layerbench.impls.layers import RNN, Network
+from layerbench.harness.architecture import network_from_values
+from layerbench.impls.layers import RNN, Conv2D, Dense, MatMul, Network
+from layerbench.models.networks import BLUR_SHAPE, MNIST_SHAPE, blur_mlp, mnist_cnn
+
+PAIRS = ("kernel_size", "stride", "padding", "dilation")
+"""The keys of `conv` that take one number or a pair."""
+MAX_PAIR = 1 << 24
 
 
 def _lengths(given: Any, steps: int, batch: int) -> tuple[int, ...] | None:
@@ -35,9 +41,52 @@ def _rnn(values: Mapping[str, Any]) -> Network:
     return Network((steps, batch, inputs), (layer,), _lengths(values["lengths"], steps, batch))
 
 
-BUILDERS: dict[str, Callable[[Mapping[str, Any]], Network]] = {"rnn": _rnn}
+def plainest_pair(key: str, given: Any) -> Any:
+    """One spelling for each value, since a case's identity is made from it: [3, 3] is 3, and valid padding is 0."""
+    if key == "padding" and given in ("valid", "same"):
+        return 0 if given == "valid" else given
+    least, pair = int(key != "padding"), given if isinstance(given, list) else [given, given]
+    if len(pair) != 2 or not all(type(size) is int and least <= size <= MAX_PAIR for size in pair):
+        raise ValueError(
+            f"workload.{key}={given} is not valid. Give {'valid, same, ' * (key == 'padding')}a whole number from "
+            f"{least} to {MAX_PAIR:,}, or a pair [down,across]."
+        )
+    return pair[0] if pair[0] == pair[1] else pair
+
+
+def _conv(values: Mapping[str, Any]) -> Network:
+    pairs: dict[str, Any] = {key: plainest_pair(key, values[key]) for key in PAIRS}
+    pairs = {key: tuple(pair) if isinstance(pair, list) else pair for key, pair in pairs.items()}
+    layer = Conv2D(values["filters"], groups=values["groups"], bias=values["bias"], **pairs)
+    shape = tuple(values[key] for key in ("batch_size", "height", "width", "channels"))
+    # Here, so that the message does not speak of layer 0.
+    layer.output_shape(shape)
+    return Network(shape, (layer,))
+
+
+def _dense(values: Mapping[str, Any]) -> Network:
+    return Network((values["batch_size"], values["input_size"]), (Dense(values["units"], values["bias"]),))
+
+
+def _matmul(values: Mapping[str, Any]) -> Network:
+    m, k = values["m"], values["k"]
+    layer = MatMul(values["n"], values["transpose_a"], values["transpose_b"])
+    return Network((k, m) if layer.transpose_a else (m, k), (layer,))
+
+
+BUILDERS: dict[str, Callable[[Mapping[str, Any]], Network]] = {
+    "rnn": _rnn,
+    "conv": _conv,
+    "dense": _dense,
+    "matmul": _matmul,
+    "mnist_cnn": lambda values: Network((values["batch_size"], *MNIST_SHAPE), mnist_cnn()),
+    "blur_mlp": lambda values: Network((values["batch_size"], *BLUR_SHAPE), blur_mlp()),
+    "file": network_from_values,
+}
 
 
 def build_network(name: str, values: Mapping[str, Any]) -> Network:
     """Raises ValueError, with advice, for keys that contradict each other."""
-    return BUILDERS[name](values)
+    network = BUILDERS[name](values)
+    network.check()
+    return network

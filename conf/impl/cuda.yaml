@@ -1,4 +1,4 @@
-# Our own persistent kernels. Options: graph, clusters.
+# Our own kernels. CudaSchema in schema.py holds the options.
 defaults:
   - /layerbench_schema/cuda@_here_
   - _self_

@@ -1,4 +1,4 @@
-# cuDNN's RNN calls. Options: algo, stepwise, graph.
+# cuDNN, called directly. CudnnSchema in schema.py holds the options.
 defaults:
   - /layerbench_schema/cudnn@_here_
   - _self_

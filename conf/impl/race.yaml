@@ -1,10 +1,11 @@
 # The main variants of every implementation, measured when neither the command line nor the sweep names any.
 entrants:
   - {impl: cuda, graph: true}
-  - {impl: cudnn, algo: best, graph: true}
+  - {impl: cudnn, algo: best, graph: true, only: recurrent}
+  - {impl: cudnn, exhaustive_search: true, graph: true, only: feedforward}
   - {impl: cudnn, algo: standard}
-  - {impl: scan, graph: true, only: gpu}
-  - {impl: scan, only: cpu}
+  - {impl: scan, graph: true, only: [recurrent, gpu]}
+  - {impl: scan, only: [recurrent, cpu]}
   - {impl: tensorflow, xla: [false, true]}
   - jax
   - torch

@@ -9,6 +9,7 @@ from layerbench.harness.compose import composer_for
 from layerbench.harness.expand import expand
 
 pytestmark = pytest.mark.xdist_group("sweeps")
+TABLES = ("table", "deepbench")
 PEERS = {"tensorflow", "jax", "torch"}
 
 
@@ -23,7 +24,7 @@ def taken(cases, *keys):
     return found if len(keys) > 1 else {value for (value,) in found}
 
 
-@pytest.mark.parametrize("name", composer_for(()).options("sweep"))
+@pytest.mark.parametrize("name", [name for name in composer_for(()).options("sweep") if not name.startswith(TABLES)])
 def test_no_sweep_has_an_invalid_case(name):
     assert [case.invalid for case in sweep(name) if case.invalid] == []
 
@@ -83,4 +84,22 @@ def test_gru_table_has_the_five_rows_and_the_peers_over_500_batches():
         (False, "scan gates"),
         (False, "scan none"),
         *((both, peer) for both in (False, True) for peer in PEERS),
+    }
+
+
+def test_networks_has_both_batches_of_each_network_with_its_rivals():
+    cases = sweep("networks")
+    points = {(case.workload.name, case.mode, case.workload.values["batch_size"]) for case in cases}
+    assert points == {("mnist_cnn", "train_step", n) for n in (32, 1024)} | {
+        ("blur_mlp", "forward", n) for n in (1, 262144)
+    }
+    assert {case.label for case in cases} == {"cuda graph", "cudnn exhaustive_search+graph", "jax", "torch graph"}
+    assert {(case.dtype, case.timing.kind) for case in cases} == {("tf32", "throughput")}
+
+
+def test_naming_a_workload_keeps_a_sweeps_rows_for_it_or_puts_it_in_their_place():
+    ladder = expand(["sweep=ladder", "workload=conv", "impl=cudnn"]).cases
+    assert taken(ladder, "height") == {28}
+    assert {case.workload.name for case in expand(["sweep=batch_size", "workload=dense", "impl=jax"]).cases} == {
+        "dense"
     }

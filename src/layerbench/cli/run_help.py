@@ -8,11 +8,13 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 
 from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema
+from layerbench.harness.architecture import DERIVED_KEYS
 from layerbench.harness.case import META_KEYS, PYTHON, override_text
 from layerbench.harness.compose import CUSTOM, RACE, Composer
 from layerbench.harness.expand import RUN_KEYS
 
 WIDTH, INDENT = 100, 16
+UNLISTED = (*META_KEYS, PYTHON, "workload", "impl", *DERIVED_KEYS)
 
 
 def _contents(composer: Composer, name: str) -> dict[str, Any]:
@@ -23,7 +25,7 @@ def _keys(schema: Any) -> dict[str, str]:
     """Each key with its default, and then its other choices."""
     keys = {}
     for field in dataclasses.fields(schema):
-        if field.default is not dataclasses.MISSING and field.name not in (*META_KEYS, PYTHON, "workload", "impl"):
+        if field.default is not dataclasses.MISSING and field.name not in UNLISTED:
             default = field.default
             first = f"<{default[3:-1]}>" if str(default).startswith("${.") else override_text(default)
             keys[field.name] = f"{field.name}={'|'.join(dict.fromkeys([first, *field.metadata.get('choices', ())]))}"

@@ -6,9 +6,11 @@ from hydra._internal.hydra import Hydra
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
+from layerbench.harness.case import override_text
 from layerbench.harness.compose import composer_for
 from layerbench.harness.errors import UsageError, first_line
 from layerbench.harness.expand import expand
+from layerbench.harness.flags import flags_from_environment
 from layerbench.harness.overrides import read_overrides
 
 
@@ -19,11 +21,13 @@ def show_config(options: argparse.Namespace) -> None:
         raise UsageError("Hydra prints one job's config. Give each key one value, or list a sweep with --dry-run.")
     overrides = [axis.text(axis.values[0]) for axis in axes]
     try:
-        composer.compose(overrides)
+        config = composer.compose(overrides)
     except UsageError:
         # Its message for a mistyped key is the better one.
         expand(options.overrides, options.config_dir)
         raise UsageError("Hydra prints one job's config. Name the impl that these options are for.") from None
+    flags = flags_from_environment(config, [axis.key for axis in axes])
+    overrides += [f"{key}={override_text(value)}" for key, value in flags.items()]
     hydra = Hydra("layerbench", composer.loader)
     try:
         if options.cfg:

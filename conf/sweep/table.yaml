@@ -1,0 +1,2 @@
+description: The shapes in your CSV, given as sweep.path=FILE
+path: ""

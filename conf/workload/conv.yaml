@@ -1,0 +1,3 @@
+# One 2-D convolution. ConvSchema in schema.py holds the keys and their defaults.
+defaults:
+  - /layerbench_schema/conv@_here_

@@ -1,0 +1,3 @@
+# One dense layer. DenseSchema in schema.py holds the keys and their defaults.
+defaults:
+  - /layerbench_schema/dense@_here_

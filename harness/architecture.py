@@ -1,0 +1,81 @@
+"""A model's architecture as one line of text, which a case keeps so that its workers need no model file.
+
+    Input(None,8),RNN(cell=gru,hidden_size=32),LastStep(),Dense(units=1)
+
+`Input` has one sample's shape, with None for a size that is free. Arguments at their defaults are left out, so that a
+layer can gain one and identities stay. The text is parsed, and never run.
+"""
+
+import ast
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from layerbench.impls import layers
+from layerbench.impls.layers import Layer, Network
+
+DERIVED_KEYS = ("architecture", "layer_names")
+"""The keys of `workload=file` that come from the file."""
+SIZE_KEYS = {1: ("input_size",), 2: ("seq_length", "input_size"), 3: ("height", "width", "input_size")}
+"""By the number of a sample's axes, the key that gives each one's size."""
+MAX_CHARACTERS = 100_000
+
+Sample = tuple[int | None, ...]
+
+
+def _text(value: Any) -> str:
+    return f"[{','.join(map(_text, value))}]" if isinstance(value, tuple | list) else str(value)
+
+
+def write_architecture(sample_shape: Sample, chain: Sequence[Layer]) -> str:
+    calls = [f"Input({','.join(map(str, sample_shape))})"]
+    for layer in chain:
+        assert dataclasses.is_dataclass(layer)
+        given = [field.name for field in dataclasses.fields(layer) if getattr(layer, field.name) != field.default]
+        calls.append(f"{type(layer).__name__}({','.join(f'{name}={_text(getattr(layer, name))}' for name in given)})")
+    return ",".join(calls)
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.List):
+        return tuple(map(_value, node.elts))
+    return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
+
+
+def _call(node: ast.expr) -> tuple[str, list[Any], dict[str, Any]]:
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
+        raise ValueError(f"{ast.unparse(node)[:40]} is not a layer")
+    return node.func.id, list(map(_value, node.args)), {str(key.arg): _value(key.value) for key in node.keywords}
+
+
+def _layer(name: str, arguments: list[Any], keywords: dict[str, Any]) -> Layer:
+    kind = getattr(layers, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Layer)) or inspect.isabstract(kind):
+        raise ValueError(f"{name} is not a layer")
+    return kind(*arguments, **keywords)
+
+
+@lru_cache(maxsize=64)
+def read_architecture(text: str) -> tuple[Sample, tuple[Layer, ...]]:
+    """Raises ValueError, with advice."""
+    try:
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"it has over {MAX_CHARACTERS:,} characters")
+        body = ast.parse(text, mode="eval").body
+        (name, sample, _), *calls = map(_call, body.elts if isinstance(body, ast.Tuple) else [body])
+        sizes = [size for size in sample if size is not None]
+        if name != "Input" or len(sample) not in SIZE_KEYS or not all(type(size) is int for size in sizes):
+            raise ValueError("it does not start with an Input of one to three sizes")
+        return tuple(sample), tuple(_layer(*call) for call in calls)
+    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError) as error:
+        cause = str(error).rstrip(".")
+        raise ValueError(f"workload.architecture cannot be read: {cause}. Give workload.path instead.") from None
+
+
+def network_from_values(values: Mapping[str, Any]) -> Network:
+    """The network of a `file` workload whose architecture and sizes have been filled in."""
+    sample, chain = read_architecture(values["architecture"])
+    sizes, batch = [values[key] for key in SIZE_KEYS[len(sample)]], values["batch_size"]
+    return Network((sizes[0], batch, sizes[1]) if len(sizes) == 2 else (batch, *sizes), chain)
