@@ -12,6 +12,8 @@ COMMANDS = {
     "report": "draw one or more runs, or asv's results",
     "compare": "find the cases that became slower, larger or broken between two runs",
     "replay": "measure a run's cases again here, and say which figures and rankings hold",
+    "predict": "run a Keras or layerbench model on .npy, CSV or image files",
+    "export": "write a model's weights as text, or the model as a layerbench file",
     "doctor": "say what can run here, why the rest cannot, and what mends it",
 }
 INTERRUPTED = 130

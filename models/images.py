@@ -1,0 +1,63 @@
+"""Images as a model's input: their pixels, or the spectrum by which the blur scorer judges sharpness."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from layerbench.impls.dtypes import HostArray
+
+FORMATS = ("BMP", "PNG", "JPEG")
+SUFFIXES = (".bmp", ".png", ".jpg", ".jpeg")
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+MAX_PIXELS = 1 << 27
+CROP = 100
+BAND = slice(25, 50)
+"""The rows and columns of the shifted spectrum that are kept: the low frequencies above and left of its centre."""
+SPECTRUM_SHAPE = (625,)
+LEAST_RANGE = 1e-6
+"""Below this, a spectrum's logarithms differ by the transform's rounding alone."""
+
+
+class ImageError(ValueError):
+    """An image that cannot be used. The message names it, and says what to do."""
+
+
+def read_pixels(path: Path, channels: int) -> HostArray:
+    """(height, width, channels) from 0 to 255. As in Keras's loader, alpha is dropped and EXIF's rotation ignored."""
+    too_large = ImageError(f"{path} has over {MAX_PIXELS:,} pixels, which is the limit. Crop it.")
+    try:
+        # Pillow warns of large images, and of a palette's transparency.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            # Pillow clips 16-bit grey, where it should scale.
+            narrow = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if image.mode[0] == "I" else image
+            return np.atleast_3d(np.asarray(narrow.convert(MODES[channels])))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise ImageError(f"{path} is not a BMP, PNG or JPEG image. Convert it to one.") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ImageError(f"{path} is cut off or cannot be read ({error}). Copy or save it again.") from None
+
+
+def read_spectrum(path: Path) -> HostArray:
+    """625 log magnitudes from the middle of an image, scaled to 0..1."""
+    pixels = read_pixels(path, 3)
+    height, width, _ = pixels.shape
+    if min(height, width) < CROP:
+        raise ImageError(f"{path} is too small, at {width} × {height} pixels. Give one of at least {CROP} × {CROP}.")
+    top, left = (height - CROP) // 2, (width - CROP) // 2
+    red, green, blue = np.moveaxis(pixels[top : top + CROP, left : left + CROP].astype(np.float64), 2, 0)
+    # Red and blue have each other's usual weights, because the scorer was trained so.
+    grey = np.trunc(0.11 * red + 0.59 * green + 0.30 * blue)
+    logs = np.log(0.05 + np.abs(np.fft.fftshift(np.fft.fft2(grey))[BAND, BAND])).ravel()
+    if (spread := np.ptp(logs)) < LEAST_RANGE:
+        raise ImageError(
+            f"{path} is flat or evenly striped in its middle {CROP} × {CROP} pixels, so it has no sharpness to score. "
+            "Crop it round some detail."
+        )
+    spectrum: HostArray = ((logs - logs.min()) / spread).astype(np.float32)
+    return spectrum

@@ -1,0 +1,159 @@
+"""`layerbench predict`."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from layerbench.cli import COMMANDS
+from layerbench.cli.model_files import add_model_arguments, need_apart
+from layerbench.harness.errors import UsageError
+
+if TYPE_CHECKING:
+    from layerbench.cli.predictions import Write
+    from layerbench.models.input_files import Block, InputReader
+    from layerbench.models.model import Model
+
+OUTPUT_SUFFIXES = (".npy", ".csv")
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="layerbench predict", description=COMMANDS["predict"])
+    add_model_arguments(parser)
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        type=Path,
+        metavar="INPUT",
+        help=".npy with the samples first, CSV with a sample a row, images, or a folder of images",
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=".npy or .csv; default: the terminal")
+    parser.add_argument(
+        "--impl", metavar="NAME", help="auto, cudnn, cuda, scan or numpy; default: auto on a GPU, else numpy"
+    )
+    parser.add_argument(
+        "--preprocess",
+        choices=("fft", "unit"),
+        help="for images: fft takes the spectrum that a blur scorer needs, and unit divides pixels by 255",
+    )
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="chart the outputs, as .png, .svg or .pdf")
+    return parser
+
+
+def _tell(message: object) -> None:
+    print(message, file=sys.stderr)
+
+
+def _check_outputs(options: argparse.Namespace, files: Sequence[Path]) -> None:
+    for path, suffixes in ((options.output, OUTPUT_SUFFIXES), (options.plot, PLOT_SUFFIXES)):
+        if path:
+            need_apart(path, [options.model, options.weights, *files])
+            if path.suffix.lower() not in suffixes or (path.exists() and not path.is_file()):
+                raise UsageError(f"Cannot write {path}. Name a file that ends in {' or '.join(suffixes)}.")
+
+
+def _blocks(
+    reader: "InputReader", files: Sequence[Path], options: argparse.Namespace, left_out: list[Exception]
+) -> Iterator["Block"]:
+    from layerbench.models.input_files import kind_of
+
+    kinds = [kind_of(path) for path in files]
+    others = [path for path, kind in zip(files, kinds, strict=True) if kind != "image"]
+    if others and (options.preprocess or "image" in kinds):
+        cause = "--preprocess is for images" if options.preprocess else "other inputs are images"
+        raise UsageError(f"{others[0]} is not a BMP, PNG or JPEG image, and {cause}. Leave one or the other out.")
+    if others:
+        for path, kind in zip(files, kinds, strict=True):
+            yield from reader.npy(path) if kind == "npy" else reader.csv(path)
+        return
+
+    def on_bad(error: Exception) -> None:
+        left_out.append(error)
+        _tell(error)
+
+    for index, block in enumerate(reader.images(files, options.preprocess, on_bad)):
+        if not index and not options.preprocess:
+            _tell("Pixels go in as 0 to 255. If the model was trained on 0 to 1, add --preprocess unit.")
+        yield block
+    if len(left_out) == len(files):
+        raise UsageError("No image could be used, so there is no output. Mend what is named above.")
+    if left_out and options.output and options.output.suffix.lower() == ".npy":
+        raise UsageError(f"{options.output} was not written: its rows would not match the images. Write a .csv.")
+
+
+def _predict(model: "Model", blocks: Iterator["Block"], sinks: Sequence["Write"]) -> int:
+    """The number of samples."""
+    import numpy as np
+
+    count, told, not_finite, shape = 0, 0, 0, None
+    for block in blocks:
+        # The model's warnings are its notes, and NumPy's are about values that are counted below.
+        with warnings.catch_warnings(action="ignore"):
+            outputs = model.predict(block.samples)
+        for note in model.notes[told:]:
+            _tell(note)
+        if shape not in (None, outputs.shape[1:]):
+            raise UsageError(
+                f"The inputs give outputs of two shapes, {shape} and {outputs.shape[1:]}. Predict each size apart."
+            )
+        for sink in sinks:
+            sink(outputs, block.files)
+        count, told, shape = count + len(outputs), len(model.notes), outputs.shape[1:]
+        not_finite += int((~np.isfinite(outputs).reshape(len(outputs), -1)).any(axis=1).sum())
+    if not_finite:
+        _tell(f"{not_finite:,} of {count:,} samples gave NaN or infinity. Scale the inputs as in training.")
+    return count
+
+
+def _run(options: argparse.Namespace) -> int:
+    from layerbench.cli.predictions import open_output
+    from layerbench.impls.files import write_atomically
+    from layerbench.models.files import is_own_format, read_model
+    from layerbench.models.input_files import InputReader, list_files
+    from layerbench.models.model import Model
+
+    files = list_files(options.inputs)
+    _check_outputs(options, files)
+    network = read_model(options.model, options.weights)
+    model = Model.from_stored(network, options.impl)
+    reader = InputReader(network, strict=not is_own_format(options.model), double=model.dtype == "fp64")
+    chart = None
+    if options.plot:
+        from layerbench.reports.scores import ScoreChart
+
+        chart = ScoreChart(options.model.name, "sharpness" if options.preprocess == "fft" else "output")
+    left_out: list[Exception] = []
+    with open_output(options.output) as write:
+        count = _predict(model, _blocks(reader, files, options, left_out), [chart.add, write] if chart else [write])
+    if options.output:
+        print(f"{count:,} prediction{'s' * (count > 1)} by {model.impl}: {options.output}")
+    if chart:
+        write_atomically(options.plot, chart.draw(options.plot.suffix[1:].lower()))
+        _tell(f"Chart: {options.plot}")
+    if left_out:
+        raise UsageError(f"{len(left_out)} of {len(files)} images were left out. Mend what is named above.")
+    return 0
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
+    try:
+        code = _run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    except MemoryError:
+        raise UsageError("The model does not fit in memory with these inputs. Use smaller samples.") from None
+    except OSError as error:
+        path = Path(error.filename or options.output or "")
+        where = path.parent if path.suffix == ".partial" else path
+        raise UsageError(f"Cannot use {where}: {error.strerror}. Check the path, and the room on its disk.") from None
+    return code
