@@ -11,13 +11,9 @@
 // One copy serves, as long as blocks run one at a time: not in a cluster or a cooperative launch.
 #define __shared__ static thread_local
 
-#define VECTORS(name, T)                  \
-  struct alignas(2 * sizeof(T)) name##2 { \
-    T x, y;                               \
-  };                                      \
-  struct alignas(16) name##4 {            \
-    T x, y, z, w;                         \
-  };                                      \
+#define VECTORS(name, T)                                     \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };         \
+  struct alignas(16) name##4 { T x, y, z, w; };              \
   inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 VECTORS(float, float)

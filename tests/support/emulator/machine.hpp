@@ -82,9 +82,10 @@ void call(void (*kernel)(A...), void** arguments) {
 
 }  // namespace emulator
 
-#define ENTRY(name)                                                                                           \
-  extern "C" __attribute__((visibility("default"))) const char* run_##name(const emulator::Launch* how,       \
+#define ENTRY(name)                                                                                             \
+  extern "C" __attribute__((visibility("default"))) const char* run_##name(const emulator::Launch* how,         \
                                                                            void** arguments, unsigned* sizes) { \
-    return emulator::run(                                                                                     \
-        emulator::kernels::name, *how, [](void** a) { emulator::call(emulator::kernels::name, a); }, arguments, sizes); \
+    return emulator::run(                                                                                       \
+        emulator::kernels::name, *how, [](void** a) { emulator::call(emulator::kernels::name, a); }, arguments, \
+        sizes);                                                                                                 \
   }

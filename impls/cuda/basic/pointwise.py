@@ -1,0 +1,81 @@
+"""Activations, dropout and the merging of directions."""
+
+from collections.abc import Mapping
+
+from layerbench.impls.cuda.basic.op import BasicOp, load, pack_width
+from layerbench.impls.engine.backend import Array, Call, Calls
+from layerbench.impls.engine.gpu import THREADS, GpuBackend
+from layerbench.impls.engine.op import Buffer, Tensors
+from layerbench.impls.layers import ACTIVATIONS, Activation, ActivationName, Dropout, Layer, Merge
+
+SOFTMAX_PACKS = 4
+"""A thread gets up to this many of a row's packs before more threads share the row."""
+
+
+def _combine(backend: GpuBackend, kernel: str, activation: ActivationName, out: Array, *inputs: Array) -> Call:
+    width = pack_width(backend.dtype)
+    module = load(backend, "activation", width, ACTIVATION=ACTIVATIONS.index(activation))
+    return backend.each(module[kernel], -(-out.size // width), out.size, out, *inputs)
+
+
+class CopyOp(BasicOp[Layer]):
+    """Any layer that is a view."""
+
+    def forward(self, tensors: Tensors) -> Calls:
+        yield _combine(self.backend, "activation_forward", "linear", tensors.y, tensors.x)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        if tensors.dx is not None:
+            yield _combine(self.backend, "activation_forward", "linear", tensors.dx, tensors.dy)
+
+
+class ActivationOp(BasicOp[Activation]):
+    def forward(self, tensors: Tensors) -> Calls:
+        yield _combine(self.backend, "activation_forward", self.layer.name, tensors.y, tensors.x)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        if tensors.dx is not None:
+            yield _combine(self.backend, "activation_backward", self.layer.name, tensors.dx, tensors.dy, tensors.y)
+
+
+class SoftmaxOp(BasicOp[Activation]):
+    def _launch(self, name: str, out: Array, *inputs: Array) -> Call:
+        width = pack_width(self.backend.dtype, out.shape[-1])
+        rows, packs = out.size // out.shape[-1], out.shape[-1] // width
+        across = min(THREADS, 1 << ((packs - 1) // SOFTMAX_PACKS).bit_length())
+        down, kernel = THREADS // across, load(self.backend, "softmax", width)[name]
+        return kernel.bind(self.backend.stream, [-(-rows // down)], [across, down], rows, packs, out, *inputs)
+
+    def forward(self, tensors: Tensors) -> Calls:
+        yield self._launch("softmax_forward", tensors.y, tensors.x)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        if tensors.dx is not None:
+            yield self._launch("softmax_backward", tensors.dx, tensors.dy, tensors.y)
+
+
+class DropoutOp(BasicOp[Dropout]):
+    def scratch(self, steps: int) -> Mapping[str, Buffer]:
+        return {"mask": Buffer(self.setting.input_shape)}
+
+    def forward(self, tensors: Tensors) -> Calls:
+        yield from self.backend.dropout_mask(tensors.scratch["mask"], self.layer.rate)
+        yield _combine(self.backend, "apply_mask", "linear", tensors.y, tensors.x, tensors.scratch["mask"])
+
+    def backward(self, tensors: Tensors) -> Calls:
+        if tensors.dx is not None:
+            yield _combine(self.backend, "apply_mask", "linear", tensors.dx, tensors.dy, tensors.scratch["mask"])
+
+
+class MergeOp(BasicOp[Merge]):
+    def _launch(self, name: str, y: Array, *arrays: Array) -> Call:
+        width, mode = pack_width(self.backend.dtype, y.shape[-1]), self.layer.mode
+        how = (y.shape[-1] // width, mode == "multiply", 0.5 if mode == "average" else 1.0)
+        return self.backend.each(load(self.backend, "rearrange", width)[name], y.size // width, *arrays, *how)
+
+    def forward(self, tensors: Tensors) -> Calls:
+        yield self._launch("merge_forward", tensors.y, tensors.y, tensors.x)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        if tensors.dx is not None:
+            yield self._launch("merge_backward", tensors.y, tensors.dx, tensors.dy, tensors.x)

@@ -1,0 +1,43 @@
+"""Layers that move or pick values."""
+
+from layerbench.impls.cuda.basic.op import BasicOp, load, pack_width
+from layerbench.impls.engine.backend import Array, Call, Calls
+from layerbench.impls.engine.op import Tensors
+from layerbench.impls.layers import LastStep, Reshaping, Reverse, Tail, batch_axis
+
+
+class ReshapeOp(BasicOp[Reshaping]):
+    def _launch(self, out: Array, source: Array) -> Call:
+        batch = out.shape[batch_axis(out.shape)]
+        rows = [array.shape[2] if array.ndim == 3 else array.size // batch for array in (out, source)]
+        width = pack_width(self.backend.dtype, *rows)
+        kernel = load(self.backend, "rearrange", width)["reshape"]
+        return self.backend.each(kernel, out.size // width, out, source, batch, *(row // width for row in rows))
+
+    def forward(self, tensors: Tensors) -> Calls:
+        yield self._launch(tensors.y, tensors.x)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        if tensors.dx is not None:
+            yield self._launch(tensors.dx, tensors.dy)
+
+
+class StepsOp(BasicOp[Reverse | LastStep | Tail]):
+    """Each way, a step of the output is one step of the source, or zero."""
+
+    def _launch(self, out: Array, source: Array, tensors: Tensors, way: int) -> Call:
+        layer, (steps, batch, features) = self.layer, tensors.x.shape
+        shifted = features // 2 if isinstance(layer, LastStep) and layer.bidirectional else features
+        kept = int(layer.steps) if isinstance(layer, Tail) else 1
+        rule = (-1, 1, -1) if isinstance(layer, Reverse) else (1, way, -way * kept)
+        width = pack_width(self.backend.dtype, shifted)
+        sizes = (steps, source.size // (batch * features), batch, features // width, shifted // width)
+        kernel = load(self.backend, "rearrange", width)["pick_steps"]
+        return self.backend.each(kernel, out.size // width, out, source, tensors.lengths, *sizes, *rule)
+
+    def forward(self, tensors: Tensors) -> Calls:
+        yield self._launch(tensors.y, tensors.x, tensors, 1)
+
+    def backward(self, tensors: Tensors) -> Calls:
+        if tensors.dx is not None:
+            yield self._launch(tensors.dx, tensors.dy, tensors, -1)
