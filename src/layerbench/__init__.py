@@ -7,16 +7,41 @@ if TYPE_CHECKING:
     from layerbench.api import benchmark
     from layerbench.harness.errors import UsageError
     from layerbench.impls.base import Implementation, Prepared, Problem, Unsupported
-    from layerbench.impls.layers import RNN, Network
+    from layerbench.impls.engine.optimizers import SGD, Adam, RMSProp
+    from layerbench.impls.layers import (
+        RNN,
+        Activation,
+        BatchNorm,
+        Conv1D,
+        Conv2D,
+        Dense,
+        Dropout,
+        Embedding,
+        Flatten,
+        GlobalPool,
+        LastStep,
+        Merge,
+        Network,
+        Pool,
+        Reshape,
+        Reverse,
+    )
+    from layerbench.models.model import Model
 
-__all__ = ["RNN", "Implementation", "Network", "Prepared", "Problem", "Unsupported", "UsageError", "benchmark"]
+__all__ = [
+    "RNN", "SGD", "Activation", "Adam", "BatchNorm", "Conv1D", "Conv2D", "Dense", "Dropout", "Embedding", "Flatten",
+    "GlobalPool", "Implementation", "LastStep", "Merge", "Model", "Network", "Pool", "Prepared", "Problem", "RMSProp",
+    "Reshape", "Reverse", "Unsupported", "UsageError", "benchmark",
+]  # fmt: skip
 
 # Names load on first use, so that workers and `layerbench --help` import neither Hydra nor pandas.
 _HOMES = {
+    **dict.fromkeys(__all__, "impls.layers"),
     "benchmark": "api",
     "UsageError": "harness.errors",
+    "Model": "models.model",
     **dict.fromkeys(("Implementation", "Prepared", "Problem", "Unsupported"), "impls.base"),
-    **dict.fromkeys(("RNN", "Network"), "impls.layers"),
+    **dict.fromkeys(("SGD", "RMSProp", "Adam"), "impls.engine.optimizers"),
 }
 
 
@@ -24,3 +49,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'layerbench' has no attribute {name!r}")
     return getattr(import_module(f"layerbench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - /layerbench_schema/task_mnist@task
+  - _self_

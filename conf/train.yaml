@@ -1,0 +1,4 @@
+defaults:
+  - layerbench_schema/train@_here_
+  - _self_
+  - task: adding

@@ -1,0 +1,94 @@
+"""Forecasting a series one step ahead, from a window of the values before.
+
+The network sees each value less the window's last, over the training part's usual step, and gives the next step in the
+same units. So a series may drift far from anything that training saw.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from layerbench.impls.dtypes import HostArray
+from layerbench.impls.files import write_atomically
+from layerbench.impls.layers import RNN, Cell, Dense, LastStep
+from layerbench.models.history import save_figure
+from layerbench.models.model import Model
+from layerbench.models.tables import read_table
+from layerbench.models.tasks import Task
+
+MIN_VALUES, MAX_VALUES = 30, 2_000_000
+MAX_WINDOW_VALUES = 1 << 28
+DEFAULT_WINDOW = 48
+
+
+def read_series(path: str, column: str | None) -> tuple[str, HostArray]:
+    """The column's name and its values. A table of one column need not name it."""
+    table = read_table(Path(path).expanduser(), [column] if column else ())
+    if not column and table.width > 1:
+        advice = f"Name one with task.column: {', '.join(table.columns[:30])}" if table.columns else "Add a header"
+        raise ValueError(f"{path} has {table.width} columns. {advice}.")
+    index = table.column(column) if column else 0
+    values = np.fromiter((table.number(row, index) for row in table.rows(MAX_VALUES)), np.float64)
+    if len(values) < MIN_VALUES:
+        raise ValueError(f"{path} has {len(values)} values, too few to train and test on. Give at least {MIN_VALUES}.")
+    return table.columns[index] if table.columns else "value", values
+
+
+class Forecast(Task):
+    loss = "mae"
+
+    def __init__(
+        self, seed: int, path: str | None, column: str | None, window: int | None, cell: Cell, hidden_size: int
+    ) -> None:
+        if not path:
+            raise ValueError("task=forecast needs a series. Add task.path=FILE.csv task.column=NAME.")
+        self._name, self._values = read_series(path, column)
+        self._split = split = len(self._values) * 4 // 5
+        self._window = window = window or min(DEFAULT_WINDOW, split // 4)
+        if window > (most := min(split // 2, MAX_WINDOW_VALUES // len(self._values))):
+            raise ValueError(f"task.window={window} is too long for {len(self._values):,} values. Use at most {most}.")
+        steps = np.diff(self._values[:split])
+        self._scale = 2 * float(np.sqrt(np.mean(steps**2)))
+        if not self._scale:
+            raise ValueError(f"{self._name} never changes in the first 80% of {path}. Choose another column.")
+        self.x, self.y = self._windows(self._values[: split - 1]), steps[window - 1 :] / self._scale
+        self.layers = (RNN(cell, hidden_size), LastStep(), Dense(1))
+
+    def _windows(self, values: HostArray) -> HostArray:
+        windows = sliding_window_view(values, self._window)
+        return np.asarray((windows - windows[:, -1:]) / self._scale, np.float32)[:, :, None]
+
+    def test(self, model: Model, folder: Path) -> dict[str, float]:
+        """Each forecast is from the true values before it. The last is of the value after the file's end."""
+        split, values = self._split, self._values
+        steps = model.predict(self._windows(values[split - self._window :]))[:, 0].astype(np.float64)
+        actual, last = values[split:], values[split - 1 :]
+        forecast = last + self._scale * steps
+        rows = zip(range(split + 1, len(values) + 2), [*actual.tolist(), ""], forecast.tolist(), strict=True)
+        lines = ["position,actual,forecast", *(f"{place},{value},{guess:.10g}" for place, value, guess in rows), ""]
+        write_atomically(folder / "forecast.csv", "\n".join(lines).encode())
+        figures = {
+            "test_mae": float(abs(forecast[:-1] - actual).mean()),
+            "baseline_mae": float(abs(last[:-1] - actual).mean()),
+            "next_value": float(forecast[-1]),
+        }
+        self._plot(forecast[:-1], figures, folder / "forecast.png")
+        return figures | {"window": self._window, "scale": self._scale}
+
+    def _plot(self, forecast: HostArray, figures: dict[str, float], path: Path) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(10, 4), layout="constrained")
+        axes, positions = figure.subplots(), np.arange(self._split, len(self._values)) + 1
+        axes.plot(positions, self._values[self._split :], label="actual", color="0.6", linewidth=1)
+        axes.plot(positions, forecast, label="forecast, one step ahead", linewidth=1)
+        axes.set_title(
+            f"The last 20%: mean absolute error {figures['test_mae']:.4g}, "
+            f"against {figures['baseline_mae']:.4g} for repeating the last value"
+        )
+        axes.set_xlabel("Position in the series")
+        axes.set_ylabel(self._name, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+        save_figure(figure, path)
