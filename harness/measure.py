@@ -16,7 +16,7 @@ from layerbench.harness.floor import least_cpu_ms
 from layerbench.harness.records import Process, Trace
 from layerbench.harness.tasks import Outcome, load_example
 from layerbench.harness.trace import trace_step
-from layerbench.impls.base import Implementation, Prepared
+from layerbench.impls.base import Implementation, Prepared, Problem
 from layerbench.impls.check import compare, verify
 from layerbench.impls.examples import for_timing
 from layerbench.impls.sharing import alone
@@ -62,9 +62,12 @@ def _judge_trace(prepared: Prepared, trace: Trace, median_ms: float) -> Outcome 
     return Outcome("unsupported", reason) if reason else None
 
 
-def measure(implementation: Implementation, case: Case, data: Path, gauge: MemoryGauge, traced: bool) -> Outcome:
+def measure(
+    implementation: Implementation, case: Case, problem: Problem, data: Path, gauge: MemoryGauge, traced: bool
+) -> Outcome:
+    """The first process of a case is `traced`, and also times each layer."""
     started_at = round(time.time(), 3)
-    problem, first = case.problem(), load_example(data, 0)
+    first = load_example(data, 0)
     started = time.perf_counter()
     timed = implementation.prepare(problem)
     compile_s = time.perf_counter() - started
@@ -115,7 +118,16 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
     if case.device == "cpu" and statistics.median(samples_ms) < least_cpu_ms(problem):
         advice = "Do all the work in every step(), and make wait() wait for it."
         return Outcome("wrong", f"A step took less time than this CPU needs for its arithmetic. {advice}")
-    trace = None
+    trace, layer_ms = None, list[float]()
+    if traced and len(problem.network.layers) > 1:
+        # Before tracing, which slows later launches. The step that is traced then needs sound data again.
+        try:
+            with alone():
+                layer_ms = [round(1e3 * seconds, 6) for seconds in timed.layer_seconds()]
+        except Exception as error:
+            notes.append(f"The layers were not timed ({type(error).__name__}: {error}).")
+        if case.device == "gpu":
+            timed.load(second.weights, for_timing(second.inputs))
     if traced and case.device == "gpu":
         try:
             trace = trace_step(timed)
@@ -126,4 +138,4 @@ def measure(implementation: Implementation, case: Case, data: Path, gauge: Memor
     worst = max(before.error, after.error)
     warm = bool(timed.cache_was_warm())
     process = Process(samples_ms, worst, compile_s, warm, peak_mb, process_mb, state, started_at)
-    return Outcome(process=process, trace=trace, notes=notes)
+    return Outcome(process=process, trace=trace, notes=notes, layer_ms=layer_ms, plans=list(timed.plans()))

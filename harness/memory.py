@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from layerbench.harness import nvml
+from layerbench.harness.floor import data_bytes
 from layerbench.impls.base import Device, Problem
 from layerbench.impls.dtypes import ITEM_BYTES
 
@@ -32,15 +33,17 @@ def _shortfall(what: str, needed: int, there: int) -> str:
 
 
 def cannot_fit(problem: Problem, device: Device) -> str | None:
-    """Why the problem's data alone is too large, known before anything is allocated."""
+    """Why the problem's data alone is too large, with its largest hidden layer, known before anything is allocated."""
     shapes = (problem.network.weight_shapes(), problem.input_shapes(), problem.result_shapes())
     values = sum(math.prod(shape) for group in shapes for shape in group.values())
     stored = values * max(4, ITEM_BYTES[problem.dtype])
+    hidden = [math.prod(shape) for _, _, shape in problem.network.walk()][1:]
+    on_device = data_bytes(problem) + max(hidden, default=0) * ITEM_BYTES[problem.dtype]
     limits = [
         # The reference holds every value in float64 beside the stored one, and two sets of data go to disk.
-        ("memory", stored + 8 * values, spare_bytes()),
+        ("memory", max(stored + 8 * values, on_device if device == "cpu" else 0), spare_bytes()),
         (f"room in {tempfile.gettempdir()}", 2 * stored, shutil.disk_usage(tempfile.gettempdir()).free),
     ]
     if device == "gpu" and (total := nvml.total_bytes()):
-        limits.insert(0, ("GPU memory", values * ITEM_BYTES[problem.dtype], total))
+        limits.insert(0, ("GPU memory", on_device, total))
     return next((_shortfall(what, needed, there) for what, needed, there in limits if needed > there), None)

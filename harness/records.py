@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn, Self, get_args
 from layerbench.harness.case import Case
 from layerbench.harness.decode import decode
 from layerbench.harness.errors import UsageError
+from layerbench.impls.base import Plan
 from layerbench.impls.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -81,8 +82,8 @@ class Record:
 
     `floor_ms` is the least that this machine's measured matrix rate and bandwidth allow, for a network that is not
     recurrent. `layer_ms` has a time for each layer, in order, where there are several and the implementation can tell.
-    `variables` are the environment variables that bear on speed, `files` the SHA-256 of each model file by its path,
-    and `environment` names the run's file that lists the packages.
+    `plans` are what a library chose for each pass. `variables` are the environment variables that bear on speed,
+    `files` the SHA-256 of each model file by its path, and `environment` names the run's file that lists the packages.
     """
 
     case: Case
@@ -99,6 +100,7 @@ class Record:
     measured_at: str = ""
     floor_ms: float | None = None
     layer_ms: list[float] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     environment: str = ""

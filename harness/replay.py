@@ -80,7 +80,7 @@ def _with_later_keys(case: Case) -> Case:
     values = dict(case.workload.values)
     for field in dataclasses.fields(WORKLOADS[case.workload.name]):
         if field.name not in values:
-            default = field.default_factory() if callable(field.default_factory) else field.default
+            default: Any = field.default_factory() if callable(field.default_factory) else field.default
             values[field.name] = values[default[3:-1]] if str(default).startswith("${.") else default
     return replace(case, workload=replace(case.workload, values=values))
 

@@ -8,7 +8,7 @@ from typing import Any
 from layerbench.harness.case import Case
 from layerbench.harness.cold_cache import cache_flush
 from layerbench.harness.tasks import Outcome, load_example
-from layerbench.impls.base import Implementation, Prepared
+from layerbench.impls.base import Implementation, Prepared, Problem
 from layerbench.impls.check import verify
 from layerbench.impls.examples import for_timing
 from layerbench.impls.ranking import prepare, rank
@@ -17,9 +17,11 @@ from layerbench.impls.timer import Sampling
 BUDGET_S = 0.04
 
 
-def search(build: Callable[[Mapping[str, Any]], Implementation], case: Case, data: Path) -> Outcome | None:
+def search(
+    build: Callable[[Mapping[str, Any]], Implementation], case: Case, problem: Problem, data: Path
+) -> Outcome | None:
     """Choose the fastest candidate that verifies. None if the implementation has nothing to choose."""
-    started, problem = time.perf_counter(), case.problem()
+    started = time.perf_counter()
     candidates = build({}).candidates(problem)
     if len(candidates) < 2:
         return Outcome(choice=dict(candidates[0]), search_s=time.perf_counter() - started) if candidates else None

@@ -58,7 +58,7 @@ def turn_for(task: Task, flag: Path | None = None) -> AbstractContextManager[Non
     """Runs on different GPUs, or pinned to different cores, do not wait for each other."""
     if task.device == "gpu" and task.kind != "screen":
         return sharing(task.gpu or nvml.visible_gpu(), flag=flag)
-    if task.kind in ("reference", "measure"):
+    if task.kind in ("reference", "limits", "measure"):
         return holding_cores(os.sched_getaffinity(0), flag)
     return nullcontext()
 

@@ -1,19 +1,29 @@
 """What the scheduler and its workers say to each other: JSON for tasks and outcomes, `.npy` for data."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from layerbench.harness.case import Case
+from layerbench.harness.floor import Limits
 from layerbench.harness.records import Process, Status, Trace
-from layerbench.impls.base import Device
+from layerbench.impls import layers
+from layerbench.impls.base import Device, Plan, Problem
 from layerbench.impls.check import Example
 
-TaskKind = Literal["probe", "screen", "reference", "measure"]
+TaskKind = Literal["probe", "screen", "reference", "limits", "measure"]
 PARTS = ("weights", "inputs", "expected", "slack", "leeway")
+
+
+def describe_network(network: layers.Network) -> dict[str, Any]:
+    return vars(network) | {"layers": [[type(layer).__name__, asdict(cast(Any, layer))] for layer in network.layers]}
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,7 @@ class Task:
     """`data` is the folder of the contest's examples. `choice` is None until any search has been made.
 
     `python` is another interpreter to run under, and `gpu` the name by which runs take turns on the GPU.
+    `network` is the case's, described: reading a model file would cost a worker memory, and libraries that it may lack.
     """
 
     kind: TaskKind
@@ -32,6 +43,15 @@ class Task:
     trace: bool = False
     python: str = ""
     gpu: str = ""
+    network: dict[str, Any] | None = None
+
+    def problem(self) -> Problem:
+        assert self.case and self.network
+        case, fields = self.case, {name: _tuples(value) for name, value in self.network.items()}
+        chain = tuple(
+            getattr(layers, kind)(**{k: _tuples(v) for k, v in own.items()}) for kind, own in fields["layers"]
+        )
+        return Problem(layers.Network(**fields | {"layers": chain}), case.dtype, case.mode, case.device, case.seed)
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,8 @@ class Outcome:
     python: str = ""
     packages: dict[str, str] = field(default_factory=dict)
     layer_ms: list[float] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)
+    limits: Limits | None = None
 
 
 def save_example(folder: Path, index: int, example: Example) -> None:

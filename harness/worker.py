@@ -60,19 +60,24 @@ def _perform(task: Task) -> Outcome:
         libraries = frameworks.library_versions(task.framework, task.device)
         libraries |= {"python": platform.python_version()} if task.python else {}
         return Outcome(libraries=libraries, python=platform.python_version(), packages=installed_packages())
+    problem = task.problem()
+    if task.kind == "limits":
+        from layerbench.harness.limits import measure_limits
+
+        return Outcome(limits=measure_limits(task.device, case.dtype))
     if task.kind == "screen":
-        reason = build(case, {}).unsupported(case.problem())
+        reason = build(case, {}).unsupported(problem)
         return Outcome("unsupported", reason) if reason else Outcome()
     if task.kind == "reference":
         xp = frameworks.import_framework(task.framework)
         for index in range(2):
-            save_example(Path(task.data), index, make_example(case.problem(), index, xp))
+            save_example(Path(task.data), index, make_example(problem, index, xp))
         return Outcome()
     gauge = MemoryGauge(case)
     frameworks.start(task.framework, task.device)
-    if task.choice is None and (outcome := search(partial(build, case), case, Path(task.data))):
+    if task.choice is None and (outcome := search(partial(build, case), case, problem, Path(task.data))):
         return outcome
-    return measure(build(case, task.choice or {}), case, Path(task.data), gauge, task.trace)
+    return measure(build(case, task.choice or {}), case, problem, Path(task.data), gauge, task.trace)
 
 
 def perform(task: Task, catch_crashes: bool = True) -> Outcome:

@@ -1,0 +1,79 @@
+"""Measuring a device's matrix rate and bandwidth. Each is the best of several tries: a limit, not a typical figure."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_size_t, c_void_p
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from layerbench.harness.floor import Bandwidth, Limits
+from layerbench.impls.base import Device, Unsupported
+from layerbench.impls.dtypes import DType
+from layerbench.impls.engine.backend import Backend, open_backend, unsupported_type
+from layerbench.impls.sharing import alone
+
+TRIALS = 5
+SIDES = (512, 1024, 2048, 4096, 8192)
+LONG_ENOUGH_S = 0.01
+"""A product that takes this long keeps the device busy, and a larger one is no faster."""
+SIZES = tuple(1 << power for power in (20, 22, 24, 26, 28, 30))
+CPU_BYTES_A_TRY = 1 << 26
+
+
+def _flop_s(backend: Backend) -> float:
+    best = 0.0
+    for side in SIDES:
+        out, a, b = (backend.zeros((side, side)) for _ in range(3))
+        for matrix in (a, b):
+            # Until it is written, all of a host array is one page of zeros.
+            backend.clear(matrix)()
+        seconds = backend.least_seconds([backend.matmul(out, a, b)], TRIALS)
+        best = max(best, 2 * side**3 / seconds)
+        if seconds > LONG_ENOUGH_S:
+            break
+    return best
+
+
+def _gpu_bytes_s(backend: Any, size: int) -> float:
+    from layerbench.impls.engine import driver
+    from layerbench.impls.engine.libraries import address
+
+    data = backend.zeros((size,), "byte")
+    halves = c_void_p(address(data)), c_void_p(address(data[size // 2 :]))
+    copy = partial(driver.call, "cuMemcpyDtoDAsync_v2", *halves, c_size_t(size // 2), c_void_p(backend.stream))
+    return size / min(float(backend.least_seconds([call], TRIALS)) for call in (copy, backend.fill_bytes(data, 1)))
+
+
+def _cpu_bytes_s(size: int) -> float:
+    """Every core copies within its own part."""
+    cores = len(os.sched_getaffinity(0))
+    parts = np.ones((cores, 2, size // cores // 2), np.uint8)
+    rounds = max(1, CPU_BYTES_A_TRY * cores // size)
+
+    def copy(part: Any) -> None:
+        target, source = part
+        for _ in range(rounds):
+            np.copyto(target, source)
+
+    def seconds() -> float:
+        started = time.perf_counter()
+        list(pool.map(copy, parts))
+        return time.perf_counter() - started
+
+    with ThreadPoolExecutor(cores) as pool:
+        return rounds * parts.nbytes / min(seconds() for _ in range(TRIALS))
+
+
+def measure_limits(device: Device, dtype: DType) -> Limits:
+    """By NumPy on a CPU, and by cuBLAS and the driver on a GPU. Raises Unsupported for a type that they lack."""
+    if reason := unsupported_type(device, dtype):
+        raise Unsupported(reason)
+    backend = open_backend(device, dtype, 0)
+    bytes_s = partial(_gpu_bytes_s, backend) if device == "gpu" else _cpu_bytes_s
+    with alone():
+        # Bandwidth first: BLAS's threads go on spinning after a product.
+        bandwidths = [Bandwidth(size, bytes_s(size)) for size in SIZES]
+        return Limits(_flop_s(backend), bandwidths)

@@ -1,0 +1,93 @@
+"""The harness on networks that are no RNN: their floor, their layers' times, and whether they fit."""
+
+import json
+from dataclasses import asdict, replace
+
+import pytest
+
+from layerbench.harness import case as case_module
+from layerbench.harness.decode import decode
+from layerbench.harness.expand import expand
+from layerbench.harness.floor import Bandwidth, Limits, floor_ms, least_flop, step_bytes, step_flop
+from layerbench.harness.memory import cannot_fit
+from layerbench.harness.records import read_records
+from layerbench.harness.schedule import run
+from layerbench.harness.summary import summarise
+from layerbench.harness.tasks import Task, describe_network
+from layerbench.impls.base import Problem
+from layerbench.impls.layers import RNN, Activation, Conv2D, Dense, Embedding, Flatten, GlobalPool, LastStep, Network
+from support.networks import NETWORKS
+from support.runs import QUICKLY, SMALL
+
+SOFTMAX = Activation("softmax")
+MEASURED = {
+    "images": Network((8, 12, 12, 3), (Conv2D(16, 3), Activation("relu"), Flatten(), Dense(5), SOFTMAX)),
+    "tokens": Network((6, 4, 1), (Embedding(50, 8), RNN("gru", 8), LastStep(), Dense(3), SOFTMAX)),
+    "vectors": Network((256, 512), (Dense(512),)),
+}
+LIMITS = Limits(1e9, [Bandwidth(1000, 8e6), Bandwidth(10_000, 4e6), Bandwidth(100_000, 1e6)])
+
+
+def measured(folder, monkeypatch, *keys):
+    """Each network stands in for the RNN of one size. Only the scheduler builds a network, so workers are given it."""
+    networks = list(MEASURED.values())
+    cases = expand([*SMALL, *QUICKLY, "workload.hidden_size=1,2,3", *keys], multirun=True).cases
+    monkeypatch.setattr(case_module, "build_network", lambda _, values: networks[values["hidden_size"] - 1])
+    records = run(cases, folder)
+    assert [record.reason for record in records] == [""] * 3
+    return dict(zip(MEASURED, records, strict=True))
+
+
+@pytest.mark.parametrize(
+    "keys", [["impl=numpy"], pytest.param(["impl=cuda", "device=gpu"], marks=pytest.mark.gpu)], ids=["cpu", "gpu"]
+)
+def test_rows_get_a_floor_unless_recurrent_and_a_time_for_each_of_several_layers(tmp_path, monkeypatch, keys):
+    records = measured(tmp_path, monkeypatch, *keys, "mode=train_step", "timing.processes=2")
+    assert [len(record.layer_ms) for record in records.values()] == [5, 5, 0]
+    assert records["images"].layer_ms[0] > records["images"].layer_ms[2]
+    assert records["tokens"].floor_ms is None
+    assert 0 < records["images"].floor_ms < records["vectors"].floor_ms
+    figures = summarise(records["vectors"])
+    assert figures.floor_share == pytest.approx(records["vectors"].floor_ms / figures.median_ms)
+    assert sorted(map(repr, read_records(tmp_path).records)) == sorted(map(repr, records.values()))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_reaches_its_worker_unchanged(name):
+    (case,) = expand([*SMALL, *QUICKLY, "impl=numpy"]).cases
+    sent = Task("screen", "numpy", "cpu", case, network=describe_network(NETWORKS[name]))
+    problem = decode(Task, json.loads(json.dumps(asdict(sent)))).problem()
+    assert problem.network == NETWORKS[name]
+    assert 0 <= least_flop(problem) <= step_flop(problem)
+
+
+def test_a_training_step_needs_no_gradient_for_its_first_input():
+    network = Network((10, 20), (Dense(30), Dense(5)))
+    first, second = 2 * 10 * 20 * 30, 2 * 10 * 30 * 5
+    flop = {mode: step_flop(Problem(network, mode=mode)) for mode in ("forward", "forward_backward", "train_step")}
+    assert list(flop.values()) == [first + second, 3 * (first + second), 2 * first + 3 * second]
+
+
+def test_tokens_take_four_bytes_and_read_only_their_rows():
+    assert step_bytes(Problem(Network((5, 2, 1), (Embedding(1000, 8),)), "fp16")) == 10 * 4 + 2 * (10 * 8 * 2)
+
+
+def test_the_floor_is_the_slower_of_arithmetic_and_the_bandwidth_at_that_size():
+    problem = Problem(Network((1, 50), (Dense(50, bias=False),)))
+    moved = 4 * (50 + 2500 + 50)
+    assert floor_ms(problem, LIMITS) == pytest.approx(1e3 * moved / 4e6)
+    assert floor_ms(problem, LIMITS, cold=True) == pytest.approx(1e3 * moved / 1e6)
+    assert floor_ms(problem, replace(LIMITS, flop_s=1e3)) == pytest.approx(1e3 * 5000 / 1e3)
+
+
+def test_the_least_arithmetic_of_an_rnn_leaves_out_padding_and_the_first_step():
+    network = Network((10, 2, 3), (RNN("relu", 4),), lengths=(10, 5))
+    assert least_flop(Problem(network)) == pytest.approx(2 * (15 - 2) * (3 * 4 + 4 * 4))
+
+
+def test_a_hidden_layer_too_large_for_the_machine_is_known_beforehand():
+    def problem(filters):
+        return Problem(Network((16, 512, 512, 1), (Conv2D(filters, 1), GlobalPool("average"))))
+
+    assert cannot_fit(problem(2), "cpu") is None
+    assert "GiB of memory" in cannot_fit(problem(1 << 20), "cpu")
