@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from layerbench.impls.base import Device
 from layerbench.impls.dtypes import DType, HostArray
-from layerbench.impls.layers import Shape
+from layerbench.impls.layers import ActivationName, Shape
 
 Array = Any
 """A NumPy or CuPy array. On the GPU, bf16 is held as uint16."""
@@ -15,9 +15,17 @@ Calls = Iterator[Call]
 Kind = Literal["value", "wide", "int", "byte"]
 """`value` is the problem's type, and `wide` the type that its sums are taken in: float32, or float64 for fp64."""
 Pointwise = Literal[
-    "copy", "add", "subtract", "multiply", "select", "sigmoid", "tanh", "relu", "sigmoid_grad", "tanh_grad", "relu_grad"
-]
+    "copy", "add", "subtract", "multiply", "select",
+    "linear", "sigmoid", "tanh", "relu", "hard_sigmoid", "hard_sigmoid_v2", "elu", "selu", "softsign", "softplus",
+    "linear_grad", "sigmoid_grad", "tanh_grad", "relu_grad", "hard_sigmoid_grad", "hard_sigmoid_v2_grad", "elu_grad",
+    "selu_grad", "softsign_grad", "softplus_grad",
+]  # fmt: skip
 """`select(mask, a, b)` is a where mask, else b. `f_grad(dy, y)` is the gradient of f's input, given its output y."""
+
+
+def activation_pair(name: ActivationName) -> tuple[Pointwise, Pointwise]:
+    """Any activation but softmax, and its gradient."""
+    return cast(Pointwise, name), cast(Pointwise, f"{name}_grad")
 
 
 class Backend(ABC):

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from layerbench.impls.dtypes import DType, HostArray, host_type
-from layerbench.impls.engine.backend import Array, Backend, Call, Calls, Kind, Pointwise
-from layerbench.impls.layers import Shape
+from layerbench.impls.engine.backend import Array, Backend, Call, Calls, Kind, Pointwise, activation_pair
+from layerbench.impls.layers import ActivationName, Shape
+from layerbench.impls.numpy.activations import FUNCTIONS, activate, slope
 
 
 def sigmoid(x: Array, out: Array) -> None:
@@ -19,12 +20,22 @@ def sigmoid(x: Array, out: Array) -> None:
     out += 0.5
 
 
+def _by_formula(name: ActivationName) -> dict[Pointwise, Callable[..., object]]:
+    forward, backward = activation_pair(name)
+    return {
+        forward: lambda a, out: np.copyto(out, activate(np, name, a)),
+        backward: lambda dy, y, out: np.multiply(dy, slope(np, name, y), out=out),
+    }
+
+
 POINTWISE: dict[Pointwise, Callable[..., object]] = {
+    **{key: function for name in FUNCTIONS for key, function in _by_formula(name).items()},
     "copy": lambda a, out: np.copyto(out, a),
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
     "select": lambda mask, a, b, out: np.copyto(out, np.where(mask, a, b)),
+    # The common activations make fewer passes than their formulas.
     "sigmoid": sigmoid,
     "tanh": np.tanh,
     "relu": lambda a, out: np.maximum(a, 0, out=out),

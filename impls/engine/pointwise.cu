@@ -1,5 +1,6 @@
 // The engine's small kernels. No thread reads what another writes, except in the block sums of the losses.
 #include "types.cuh"
+#include "activations.cuh"
 
 // out = f(a, b, c) on matrices. Each input comes with its strides down and across, which are 0 where it is broadcast.
 #define POINTWISE(name, inputs, formula)                                                                              \
@@ -27,6 +28,18 @@ POINTWISE(relu, 1, relu(a))
 POINTWISE(sigmoid_grad, 2, a * b * (1 - b))
 POINTWISE(tanh_grad, 2, a * (1 - b * b))
 POINTWISE(relu_grad, 2, b > 0 ? a : 0)
+
+#define WITH_GRADIENT(name, code)       \
+  POINTWISE(name, 1, activate<code>(a)) \
+  POINTWISE(name##_grad, 2, a * slope<code>(b))
+
+WITH_GRADIENT(linear, ACT_LINEAR)
+WITH_GRADIENT(hard_sigmoid, ACT_HARD_SIGMOID)
+WITH_GRADIENT(hard_sigmoid_v2, ACT_HARD_SIGMOID_V2)
+WITH_GRADIENT(elu, ACT_ELU)
+WITH_GRADIENT(selu, ACT_SELU)
+WITH_GRADIENT(softsign, ACT_SOFTSIGN)
+WITH_GRADIENT(softplus, ACT_SOFTPLUS)
 
 extern "C" __global__ void ones(int64 count, value* out) {
   EACH(i, count) out[i] = narrow(1);

@@ -7,27 +7,49 @@
 | sequence | one input product for all steps                  | a kernel an operation     |
 | full     | one input product for all steps                  | one kernel a step         |
 
-Weight gradients are taken after the loop at every level, since no step waits for them.
+Weight gradients are taken after the loop at every level, since no step waits for them. A GRU without `reset_after`
+multiplies `r h` apart from `h`, so at every level its recurrent product, and its pointwise work, come in two parts.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
-from layerbench.impls.base import Implementation, Prepared, Problem
+from layerbench.impls.base import Prepared, Problem
 from layerbench.impls.engine.backend import unsupported_type
-from layerbench.impls.engine.engine import Engine
+from layerbench.impls.engine.cpu import CpuBackend
+from layerbench.impls.engine.engine import Engine, EngineImplementation
+from layerbench.impls.engine.op import Op, Setting
+from layerbench.impls.layers import RNN
+from layerbench.impls.numpy.op import NumpyOp
 from layerbench.impls.scan.rnn import Fusion, ScanRnn
 
 
 @dataclass(frozen=True)
-class Scan(Implementation):
+class Scan(EngineImplementation):
+    """Layers beside the RNNs are numpy's on a CPU, and cuda's on a GPU."""
+
     fusion: Fusion = "full"
     graph: bool = False
 
     def unsupported(self, problem: Problem) -> str | None:
+        other = "numpy" if problem.device == "cpu" else "cuda"
+        if not problem.network.recurrent:
+            return f"scan is for RNNs, and this network has none. Try impl={other}."
         if self.graph and problem.device == "cpu":
             return "A CUDA graph needs a GPU. Try impl.graph=false."
         return unsupported_type(problem.device, problem.dtype)
 
+    def make_op(self, setting: Setting[Any]) -> Op:
+        if isinstance(setting.layer, RNN):
+            return ScanRnn(setting, self.fusion)
+        if isinstance(setting.backend, CpuBackend):
+            return NumpyOp(setting)
+        from layerbench.impls.cuda import Cuda
+
+        return Cuda().make_op(setting)
+
     def prepare(self, problem: Problem) -> Prepared:
-        return Engine(problem, partial(ScanRnn, fusion=self.fusion), self.graph)
+        engine = Engine(problem, self.make_op, self.graph)
+        if not all(isinstance(layer, RNN) for layer in problem.network.layers):
+            engine.remarks.append(f"Layers beside the RNNs ran on {'numpy' if problem.device == 'cpu' else 'cuda'}.")
+        return engine

@@ -3,10 +3,45 @@
 #include "../engine/types.cuh"
 #include "../engine/cells.cuh"
 
-extern "C" __global__ void cell_forward(int64 count, int hidden, bool training, value* gates, const value* recurrent,
-                                        const value* input_bias, const value* recurrent_bias, const value* old_h,
-                                        const value* old_c, value* new_h, value* new_c, value* candidate,
-                                        const value* live) {
+// -DGATE and -DSQUASH name activations to take the places of sigmoid and tanh.
+#ifdef GATE
+#include "../engine/activations.cuh"
+
+struct Math {
+  static __device__ __forceinline__ wide logistic(wide x) { return activate<GATE>(x); }
+  static __device__ __forceinline__ wide squash(wide x) { return activate<SQUASH>(x); }
+};
+
+template <>
+__device__ __forceinline__ void find_slopes<Math>(const wide (&gate)[GATES], wide kept, State old,
+                                                  wide (&out)[SLOPES]) {
+#if CELL == LSTM
+  const wide i = gate[0], f = gate[1], g = gate[2], o = gate[3], squashed = Math::squash(kept);
+  out[0] = g * slope<GATE>(i);
+  out[1] = old.c * slope<GATE>(f);
+  out[2] = i * slope<SQUASH>(g);
+  out[3] = squashed * slope<GATE>(o);
+  out[4] = o * slope<SQUASH>(squashed);
+  out[5] = f;
+#elif CELL == GRU
+  const wide r = gate[0], z = gate[1], n = gate[2];
+  out[2] = (1 - z) * slope<SQUASH>(n);
+  out[0] = out[2] * kept * slope<GATE>(r);
+  out[1] = (old.h - n) * slope<GATE>(z);
+  out[3] = out[2] * r;
+  out[4] = z;
+#else
+  out[0] = slope<SQUASH>(gate[0]);
+#endif
+}
+#else
+typedef Exact Math;
+#endif
+
+extern "C"
+    __global__ void cell_forward(int64 count, int hidden, bool training, value* gates, const value* recurrent,
+                                 const value* input_bias, const value* recurrent_bias, const value* old_h,
+                                 const value* old_c, value* new_h, value* new_c, value* candidate, const value* live) {
   EACH(cell, count) {
     const int64 row = cell / hidden, unit = cell - row * hidden, first = row * GATES * hidden + unit;
     wide a[GATES], b[GATES];
@@ -16,7 +51,7 @@ extern "C" __global__ void cell_forward(int64 count, int hidden, bool training, 
           widen(recurrent[first + gate * hidden]) + (recurrent_bias ? widen(recurrent_bias[gate * hidden + unit]) : 0);
     }
     const State old = {widen(old_h[cell]), CELL == LSTM ? widen(old_c[cell]) : 0};
-    State state = step_forward<Exact>(a, b, old);
+    State state = step_forward<Math>(a, b, old);
     if (live && widen(live[row]) == 0) state = old;
     new_h[cell] = narrow(state.h);
     if (CELL == LSTM) new_c[cell] = narrow(state.c);
@@ -39,7 +74,7 @@ extern "C" __global__ void cell_backward(int64 count, int hidden, const value* g
       const State old = {widen(old_h[cell]), CELL == LSTM ? widen(old_c[cell]) : 0};
       const wide kept = CELL == LSTM ? widen(new_c[cell]) : CELL == GRU ? widen(candidate[cell]) : 0;
       const State given = {widen(dh[cell]) + widen(dy[row * dy_down + unit]), CELL == LSTM ? widen(dc[cell]) : 0};
-      find_slopes<Exact>(activated, kept, old, slopes);
+      find_slopes<Math>(activated, kept, old, slopes);
       const State direct = step_backward(slopes, given, da, db);
       dh[cell] = narrow(direct.h);
       if (CELL == LSTM) dc[cell] = narrow(direct.c);

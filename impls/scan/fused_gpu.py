@@ -4,11 +4,17 @@ from pathlib import Path
 
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.nvrtc import CELL_CODES
-from layerbench.impls.layers import Cell
-from layerbench.impls.scan.step import Step, StepCell, StepGradient
+from layerbench.impls.engine.nvrtc import CELL_CODES, Defines
+from layerbench.impls.layers import ACTIVATIONS, RNN
+from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, activations
 
 SOURCE = Path(__file__).with_name("cells.cu")
+RESET_FIRST_SOURCE = Path(__file__).with_name("reset_first.cu")
+
+
+def defines(layer: RNN) -> Defines:
+    gate, squash = map(ACTIVATIONS.index, activations(layer))
+    return {"CELL": CELL_CODES[layer.cell]} | ({"GATE": gate, "SQUASH": squash} if layer.departure else {})
 
 
 def _pair(state: tuple[Array, ...]) -> tuple[Array, Array | None]:
@@ -16,9 +22,9 @@ def _pair(state: tuple[Array, ...]) -> tuple[Array, Array | None]:
 
 
 class FusedGpuCell(StepCell):
-    def __init__(self, backend: GpuBackend, cell: Cell, training: bool) -> None:
+    def __init__(self, backend: GpuBackend, layer: RNN, training: bool) -> None:
         self._each, self._training = backend.each, training
-        self._kernels = backend.module(SOURCE, {"CELL": CELL_CODES[cell]})
+        self._kernels = backend.module(SOURCE, defines(layer))
 
     def forward(self, step: Step) -> Calls:
         h = step.new[0]
@@ -31,3 +37,26 @@ class FusedGpuCell(StepCell):
         saved = (step.gates, *_pair(step.old), _pair(step.new)[1], step.candidate, step.live)
         gradients = (dy, dy.strides[0] // dy.itemsize, *_pair(gradient.dstate), gradient.dgates, gradient.drecurrent)
         yield self._each(self._kernels["cell_backward"], h.size, h.shape[1], *saved, *gradients)
+
+
+class FusedGpuResetFirst(ResetFirstCell):
+    def __init__(self, backend: GpuBackend, layer: RNN) -> None:
+        self._each, self._kernels = backend.each, backend.module(RESET_FIRST_SOURCE, defines(layer))
+
+    def _launch(self, name: str, step: Step, *arguments: object) -> Calls:
+        (h,) = step.old
+        yield self._each(self._kernels[name], h.size, h.shape[1], step.gates, h, *arguments)
+
+    def reset(self, step: Step) -> Calls:
+        return self._launch("reset_forward", step, step.recurrent, step.input_bias, step.recurrent_bias, step.candidate)
+
+    def forward(self, step: Step) -> Calls:
+        biases = (step.input_bias, step.recurrent_bias)
+        return self._launch("update_forward", step, step.recurrent, *biases, step.live, step.new[0])
+
+    def backward(self, step: Step, gradient: StepGradient) -> Calls:
+        dy, dy_down = gradient.dy, gradient.dy.strides[0] // gradient.dy.itemsize
+        return self._launch("update_backward", step, step.live, dy, dy_down, gradient.dstate[0], gradient.dgates)
+
+    def reset_backward(self, step: Step, gradient: StepGradient, dreset: Array) -> Calls:
+        return self._launch("reset_backward", step, dreset, gradient.dstate[0], gradient.dgates)

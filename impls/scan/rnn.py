@@ -8,9 +8,9 @@ from layerbench.impls.engine.cpu import CpuBackend
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.engine.stack import Level, StackedOp, rows
 from layerbench.impls.layers import RNN, under, weight_prefix
-from layerbench.impls.scan.fused_cpu import FusedCpuCell
-from layerbench.impls.scan.step import Step, StepCell, StepGradient, split
-from layerbench.impls.scan.unfused import TEMPORARIES, UnfusedCell
+from layerbench.impls.scan.fused_cpu import FusedCpuCell, FusedCpuResetFirst
+from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, resets_first, split
+from layerbench.impls.scan.unfused import TEMPORARIES, UnfusedCell, UnfusedResetFirst
 
 Fusion = Literal["none", "gates", "sequence", "full"]
 
@@ -40,22 +40,26 @@ class ScanRnn(StackedOp):
                 "dstate": (len(layer.state_names), *state),
                 "ones": (1, steps * batch),
             }
-        if training and layer.cell == "gru":
+        if resets_first(layer):
+            own["candidate"] = (steps if training else 1, *state)
+            shared |= {"dreset": state} if training else {}
+        elif training and layer.cell == "gru":
             own["candidate"], shared["drecurrent"] = (steps, *state), (steps, *gates)
         owners = {self.owner(depth, way) for depth in range(layer.num_layers) for way in range(layer.directions)}
         shapes = shared | {owner + name: shape for owner in sorted(owners) for name, shape in own.items()}
         return {name: Buffer(shape) for name, shape in shapes.items()}
 
     def cell(self, tensors: Tensors) -> StepCell:
+        backend, layer, first = self.backend, self.layer, resets_first(self.layer)
         if self.fusion != "full":
-            return UnfusedCell(self.backend, self.layer.cell, list(tensors.scratch["temporaries"]))
-        if isinstance(self.backend, CpuBackend):
-            return FusedCpuCell(self.layer, tensors.x)
+            return (UnfusedResetFirst if first else UnfusedCell)(backend, layer, list(tensors.scratch["temporaries"]))
+        if isinstance(backend, CpuBackend):
+            return (FusedCpuResetFirst if first else FusedCpuCell)(layer, tensors.x)
         from layerbench.impls.engine.gpu import GpuBackend
-        from layerbench.impls.scan.fused_gpu import FusedGpuCell
+        from layerbench.impls.scan.fused_gpu import FusedGpuCell, FusedGpuResetFirst
 
-        assert isinstance(self.backend, GpuBackend)
-        return FusedGpuCell(self.backend, self.layer.cell, self.setting.training)
+        assert isinstance(backend, GpuBackend)
+        return FusedGpuResetFirst(backend, layer) if first else FusedGpuCell(backend, layer, self.setting.training)
 
     def level_forward(self, level: Level, tensors: Tensors) -> Calls:
         if level.depth == 0 and self.setting.variable_lengths:
@@ -100,7 +104,7 @@ class _Pass:
             recurrent_bias=self.weights.get("recurrent_bias"),
             old=self._state(t + self.reverse),
             new=self._state(t + 1 - self.reverse),
-            candidate=scratch["candidate"][t] if "candidate" in scratch else None,
+            candidate=scratch["candidate"][t % len(scratch["candidate"])] if "candidate" in scratch else None,
             live=None if self.live is None else self.live[t, :, None],
         )
 
@@ -110,7 +114,7 @@ class _Pass:
 
     def _groups(self, *matrices: Array) -> "zip[tuple[Array, ...]]":
         """The columns that share a product: each gate's alone, or all together."""
-        count = self.layer.gates if self.op.fusion == "none" else 1
+        count = matrices[0].shape[-1] // self.layer.hidden_size if self.op.fusion == "none" else 1
         return zip(*(split(matrix, count) for matrix in matrices), strict=True)
 
     def _project(self, out: Array, source: Array, kernel: Array | None) -> Calls:
@@ -139,6 +143,31 @@ class _Pass:
     def _own(self, states: tuple[Array, ...]) -> tuple[Array, ...]:
         return tuple(state[self.index] for state in states)
 
+    def _halves(self, matrix: Array) -> tuple[Array, Array]:
+        """A GRU's columns for r and z, and those for n."""
+        return matrix[:, : -self.layer.hidden_size], matrix[:, -self.layer.hidden_size :]
+
+    def _step_forward(self, step: Step) -> Calls:
+        kernel = self.weights["recurrent_kernel"]
+        if isinstance(self.cell, ResetFirstCell):
+            (gates, n), (gates_kernel, n_kernel) = self._halves(step.recurrent), self._halves(kernel)
+            yield from self._project(gates, step.old[0], gates_kernel)
+            yield from self.cell.reset(step)
+            yield self.backend.matmul(n, step.candidate, n_kernel)
+        else:
+            yield from self._project(step.recurrent, step.old[0], kernel)
+        yield from self.cell.forward(step)
+
+    def _step_backward(self, step: Step, gradient: StepGradient) -> Calls:
+        kernel, drecurrent = self.weights["recurrent_kernel"], gradient.drecurrent
+        yield from self.cell.backward(step, gradient)
+        if isinstance(self.cell, ResetFirstCell):
+            (drecurrent, dn), (kernel, n_kernel) = self._halves(drecurrent), self._halves(kernel)
+            yield self.backend.matmul(self.scratch["dreset"], dn, n_kernel.T)
+            yield from self.cell.reset_backward(step, gradient, self.scratch["dreset"])
+        has_direct_path = self.layer.cell == "gru" or self.live is not None
+        yield from self._project_back(gradient.dstate[0], drecurrent, kernel, has_direct_path)
+
     def forward(self) -> Calls:
         backend, x, kernel = self.backend, self.level.x, self.weights.get("input_kernel")
         yield from self._copy_states(self._step(self.order[0]).old, self._own(self.tensors.initial))
@@ -151,8 +180,7 @@ class _Pass:
             step = self._step(t)
             if not self.op.hoisted:
                 yield from self._project(step.gates, x[t], kernel)
-            yield from self._project(step.recurrent, step.old[0], self.weights["recurrent_kernel"])
-            yield from self.cell.forward(step)
+            yield from self._step_forward(step)
         yield from self._copy_states(self._own(self.tensors.final), self._step(self.order[-1]).new)
         y = split(rows(self.level.y), self.layer.directions)[self.reverse]
         if self.live is None:
@@ -165,11 +193,9 @@ class _Pass:
         dy = split(self.level.dy, self.layer.directions)[self.reverse]
         dgates = self.scratch["dgates"][: self.steps]
         drecurrent = self.scratch.get("drecurrent", dgates)[: self.steps]
-        has_direct_path = self.layer.cell == "gru" or self.live is not None
         yield from self._copy_states(dstate, self._own(self.tensors.dfinal))
         for t in reversed(self.order):
-            yield from self.cell.backward(self._step(t), StepGradient(dy[t], dstate, dgates[t], drecurrent[t]))
-            yield from self._project_back(dstate[0], drecurrent[t], self.weights["recurrent_kernel"], has_direct_path)
+            yield from self._step_backward(self._step(t), StepGradient(dy[t], dstate, dgates[t], drecurrent[t]))
             if dx is not None and not self.op.hoisted:
                 yield from self._project_back(dx[t], dgates[t], kernel, accumulate=self.reverse > 0)
         yield from self._copy_states(self._own(self.tensors.dinitial), dstate)
@@ -189,4 +215,8 @@ class _Pass:
             yield self.backend.ones(ones)
         for name, target in under(self.prefix, self.op.layout.views(self.tensors.dweights)).items():
             source, gradient = factors[name]
-            yield from self._project(target.reshape(-1, target.shape[-1]), source, gradient)
+            out = target.reshape(-1, target.shape[-1])
+            if name == "recurrent_kernel" and resets_first(self.layer):
+                (out, n_out), (gradient, dn) = self._halves(out), self._halves(gradient)
+                yield self.backend.matmul(n_out, rows(self.scratch["candidate"][: self.steps]).T, dn)
+            yield from self._project(out, source, gradient)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from layerbench.impls.engine.backend import Array, Calls
+from layerbench.impls.layers import RNN, ActivationName
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,30 @@ class StepCell(ABC):
 
     @abstractmethod
     def backward(self, step: Step, gradient: StepGradient) -> Calls: ...
+
+
+class ResetFirstCell(StepCell):
+    """A GRU without `reset_after`. Its step has two halves, with the product of `r h` between them.
+
+    `candidate` is `r h`, in inference too, and `drecurrent` is `dgates`. `backward` leaves r's gradient unset.
+    """
+
+    @abstractmethod
+    def reset(self, step: Step) -> Calls:
+        """Before `forward`, with r's and z's parts of `recurrent`: activates those gates, and fills `candidate`."""
+
+    @abstractmethod
+    def reset_backward(self, step: Step, gradient: StepGradient, dreset: Array) -> Calls:
+        """After `backward`, with the gradient of `r h`: sets r's gradient, and adds to the old state's."""
+
+
+def resets_first(layer: RNN) -> bool:
+    return layer.cell == "gru" and not layer.reset_after
+
+
+def activations(layer: RNN) -> tuple[ActivationName, ActivationName]:
+    """What stands in for sigmoid, and for tanh."""
+    return layer.gate_activation, "relu" if layer.cell == "relu" else layer.activation
 
 
 def split(gates: Array, count: int) -> list[Array]:
