@@ -138,13 +138,10 @@ def file_hash(path: Path) -> str | None:
     return None
 
 
-def model_paths(case: Case) -> list[str]:
-    return [path for key in FILE_KEYS if isinstance(path := case.workload.values.get(key), str) and path]
-
-
 def model_files(case: Case) -> dict[str, str]:
     """The hash of each file that the workload names and that is there, by its path as given."""
-    hashes = {path: file_hash(Path(os.path.expanduser(path))) for path in model_paths(case)}  # noqa: PTH111
+    paths = [path for key in FILE_KEYS if isinstance(path := case.workload.values.get(key), str) and path]
+    hashes = {path: file_hash(Path(os.path.expanduser(path))) for path in paths}  # noqa: PTH111
     return {path: digest for path, digest in hashes.items() if digest}
 
 

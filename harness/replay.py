@@ -13,7 +13,7 @@ from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema
 from layerbench.harness.case import META_KEYS, Case, Values
 from layerbench.harness.compose import CUSTOM, RACE, composer_for
 from layerbench.harness.errors import first_line
-from layerbench.harness.provenance import model_files, model_paths
+from layerbench.harness.provenance import FILE_KEYS, model_files
 from layerbench.harness.records import Record
 
 TRUST = "If you trust the run, add --trust."
@@ -98,14 +98,12 @@ def _checked(case: Case) -> Case:
     return case
 
 
-def _other_files(record: Record) -> str | None:
-    here = model_files(record.case)
-    for path in model_paths(record.case):
-        if path not in here:
-            return f"{path} is not here. Put the model file there, or replay from the folder that holds it."
-        if here[path] != record.files.get(path):
-            return f"{path} is not the file that was measured, whose SHA-256 is {record.files.get(path, 'unknown')}."
-    return None
+def _without_other_files(case: Case, measured: dict[str, str]) -> Case:
+    """A case holds its model's architecture, and needs no file. It names one only if that is the one measured."""
+    if model_files(case) == measured:
+        return case
+    values = {key: None if key in FILE_KEYS else value for key, value in case.workload.values.items()}
+    return replace(case, workload=replace(case.workload, values=values))
 
 
 def _replayable(record: Record, trusted: bool, config_dirs: tuple[str, ...]) -> Case | str:
@@ -114,10 +112,8 @@ def _replayable(record: Record, trusted: bool, config_dirs: tuple[str, ...]) -> 
         return "It was invalid."
     if not trusted and (code := _foreign_code(record.case)):
         return f"{code} {TRUST}"
-    if reason := _other_files(record):
-        return reason
     try:
-        case = _checked(record.case)
+        case = _without_other_files(_checked(record.case), record.files)
         case.problem()
     except (ValueError, TypeError, KeyError, OSError) as error:
         return f"Its case cannot be built: {first_line(error)}."

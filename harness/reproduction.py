@@ -118,10 +118,10 @@ def _differences(sides: Sequence[Sequence[dict[str, str]]]) -> Differences:
 
 
 def machine_differences(pairs: Sequence[Pair]) -> Differences:
-    """Hardware, drivers, the checkout, the libraries that were measured, and variables."""
+    """Hardware, drivers, the checkout, the libraries that were measured, variables and model files."""
 
     def facts(record: Record, pair: Pair) -> dict[str, str]:
-        known = asdict(record.machine) | record.variables | (record.libraries if pair.time else {})
+        known = asdict(record.machine) | record.variables | record.files | (record.libraries if pair.time else {})
         return {name: str(value) for name, value in known.items() if value is not None}
 
     return _differences([[facts(pair.before, pair) for pair in pairs], [facts(pair.after, pair) for pair in pairs]])

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from layerbench.harness.case import Case
 from layerbench.harness.errors import UsageError
-from layerbench.harness.provenance import model_files
 from layerbench.harness.records import Record, read_records
 
 
@@ -25,7 +24,4 @@ def finished_records(cases: Sequence[Case], folder: Path, retry: bool = True) ->
     for record, case in pairs:
         if record.status != "invalid" and record.case.seed != case.seed:
             raise UsageError(f"{folder} was measured with seed={record.case.seed}. Give that seed, or another out.")
-        if record.files and record.files != (files := model_files(case)):
-            path = next(path for path in (*record.files, *files) if record.files.get(path) != files.get(path))
-            raise UsageError(f"{path} has changed since {folder} was measured. Put it back, or name another out.")
     return {case.identity: record for record, case in pairs if _answers(record, case, retry)}

@@ -22,9 +22,7 @@ from layerbench.harness.provenance import (
 from layerbench.harness.records import Record, save_record
 from layerbench.harness.resume import finished_records
 from layerbench.harness.servers import InProcess, Key, Servers
-from layerbench.harness.tasks import Outcome, Task, TaskKind, describe_network
-from layerbench.impls.base import Problem
-from layerbench.impls.layers import Network
+from layerbench.harness.tasks import Outcome, Task, TaskKind
 
 Progress = Callable[[float, float, str], None]
 """Called with the processes done, their total, and what is measured next."""
@@ -36,13 +34,17 @@ ON_CPU, ON_GPU = Key("numpy", "cpu"), Key("cupy", "gpu")
 WAITING = "waiting for another run"
 
 
-def _reference_key(rivals: Sequence[Case], problem: Problem) -> Key:
-    on_gpu = step_flop(problem) > GPU_REFERENCE_FLOP and any(case.device == "gpu" for case in rivals)
+def _reference_key(rivals: Sequence[Case]) -> Key:
+    on_gpu = step_flop(rivals[0].problem()) > GPU_REFERENCE_FLOP and any(case.device == "gpu" for case in rivals)
     return ON_GPU if on_gpu else ON_CPU
 
 
 def _key(case: Case) -> Key:
     return Key(case.framework, case.device, case.python)
+
+
+def _task(kind: TaskKind, key: Key, case: Case, data: str = "") -> Task:
+    return Task(kind, key.framework, key.device, case, data, python=key.python)
 
 
 class _Scheduler:
@@ -52,27 +54,16 @@ class _Scheduler:
         self.records: dict[str, Record] = {}
         self._environments: dict[Key, str] = {}
         self._limits: dict[tuple[str, str], Outcome] = {}
-        self._networks: dict[str, Network] = {}
         servers.on_wait = lambda: progress(self._done, self._total, WAITING)
-
-    def _problem(self, case: Case) -> Problem:
-        """Rivals share one network, so that a model file is read once for them all."""
-        if case.contest not in self._networks:
-            self._networks = {case.contest: case.problem().network}
-        return Problem(self._networks[case.contest], case.dtype, case.mode, case.device, case.seed)
-
-    def _task(self, kind: TaskKind, key: Key, case: Case, data: str = "") -> Task:
-        network = describe_network(self._problem(case).network)
-        return Task(kind, key.framework, key.device, case, data, python=key.python, network=network)
 
     def _with_floor(self, record: Record) -> Record:
         """An RNN is bound by the chain of its steps, not by the device's rates. These are measured once in a run."""
         case = record.case
-        problem, key = self._problem(case), ON_GPU if case.device == "gpu" else ON_CPU
+        problem, key = case.problem(), ON_GPU if case.device == "gpu" else ON_CPU
         if problem.network.recurrent or self._servers.probe(*key).reason:
             return record
         if (case.device, case.dtype) not in self._limits:
-            self._limits[case.device, case.dtype] = self._untimed(self._task("limits", key, case), case)
+            self._limits[case.device, case.dtype] = self._untimed(_task("limits", key, case), case)
         outcome = self._limits[case.device, case.dtype]
         if outcome.limits:
             return replace(record, floor_ms=floor_ms(problem, outcome.limits, case.timing.cold_cache))
@@ -123,13 +114,8 @@ class _Scheduler:
             return Outcome("unsupported", f"{case.impl.name} runs only on a {other.upper()}. Try device={other}.")
         if reason := self._servers.probe(*_key(case)).reason:
             return Outcome("unavailable", reason)
-        try:
-            problem = self._problem(case)
-        except (ValueError, OSError) as error:
-            # Its model file may have gone since the run began.
-            return Outcome("invalid", str(error))
-        outcome = self._untimed(self._task("screen", _key(case), case), case)
-        if outcome.status == "ok" and (reason := cannot_fit(problem, case.device)):
+        outcome = self._untimed(_task("screen", _key(case), case), case)
+        if outcome.status == "ok" and (reason := cannot_fit(case.problem(), case.device)):
             return Outcome("out_of_memory", reason)
         return outcome
 
@@ -149,15 +135,15 @@ class _Scheduler:
         return passed
 
     def _reference(self, rivals: Sequence[Case], data: str) -> Outcome:
-        key = _reference_key(rivals, self._problem(rivals[0]))
+        key = _reference_key(rivals)
         if self._servers.probe(*key).reason:
             key = ON_CPU
-        outcome = self._untimed(self._task("reference", key, rivals[0], data), rivals[0])
+        outcome = self._untimed(_task("reference", key, rivals[0], data), rivals[0])
         return replace(outcome, reason=f"The reference failed. {outcome.reason}")
 
     def _measure_once(self, case: Case, data: str, so_far: Record | None) -> Record:
         choice = so_far.choice if so_far else None
-        task = replace(self._task("measure", _key(case), case, data), choice=choice, trace=not so_far)
+        task = replace(_task("measure", _key(case), case, data), choice=choice, trace=not so_far)
         outcome = self._servers.execute(task, case.timing.timeout_s)
         # A search gives only its choice, which a fresh process then measures.
         if outcome.status == "ok" and outcome.process is None:

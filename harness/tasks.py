@@ -1,29 +1,20 @@
 """What the scheduler and its workers say to each other: JSON for tasks and outcomes, `.npy` for data."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
 from layerbench.harness.case import Case
 from layerbench.harness.floor import Limits
 from layerbench.harness.records import Process, Status, Trace
-from layerbench.impls import layers
-from layerbench.impls.base import Device, Plan, Problem
+from layerbench.impls.base import Device, Plan
 from layerbench.impls.check import Example
 
 TaskKind = Literal["probe", "screen", "reference", "limits", "measure"]
 PARTS = ("weights", "inputs", "expected", "slack", "leeway")
-
-
-def describe_network(network: layers.Network) -> dict[str, Any]:
-    return vars(network) | {"layers": [[type(layer).__name__, asdict(cast(Any, layer))] for layer in network.layers]}
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)
@@ -31,7 +22,6 @@ class Task:
     """`data` is the folder of the contest's examples. `choice` is None until any search has been made.
 
     `python` is another interpreter to run under, and `gpu` the name by which runs take turns on the GPU.
-    `network` is the case's, described: reading a model file would cost a worker memory, and libraries that it may lack.
     """
 
     kind: TaskKind
@@ -43,15 +33,6 @@ class Task:
     trace: bool = False
     python: str = ""
     gpu: str = ""
-    network: dict[str, Any] | None = None
-
-    def problem(self) -> Problem:
-        assert self.case and self.network
-        case, fields = self.case, {name: _tuples(value) for name, value in self.network.items()}
-        chain = tuple(
-            getattr(layers, kind)(**{k: _tuples(v) for k, v in own.items()}) for kind, own in fields["layers"]
-        )
-        return Problem(layers.Network(**fields | {"layers": chain}), case.dtype, case.mode, case.device, case.seed)
 
 
 @dataclass(frozen=True)

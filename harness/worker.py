@@ -60,7 +60,7 @@ def _perform(task: Task) -> Outcome:
         libraries = frameworks.library_versions(task.framework, task.device)
         libraries |= {"python": platform.python_version()} if task.python else {}
         return Outcome(libraries=libraries, python=platform.python_version(), packages=installed_packages())
-    problem = task.problem()
+    problem = case.problem()
     if task.kind == "limits":
         from layerbench.harness.limits import measure_limits
 

@@ -8,14 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from layerbench import UsageError
 from layerbench.harness import provenance
 from layerbench.harness.case import Choice
 from layerbench.harness.expand import expand
 from layerbench.harness.records import Record, load_run, save_record
 from layerbench.harness.replay import select_cases
-from layerbench.harness.reproduction import reproduce
-from layerbench.harness.resume import finished_records
+from layerbench.harness.reproduction import machine_differences, reproduce
 from layerbench.harness.schedule import run
 from layerbench.reports import replayed
 from support.records import CPU, HOSTILE, record
@@ -106,18 +104,18 @@ def test_a_record_of_format_1_can_be_replayed():
     assert [one.identity for one in select_cases([old]).cases] == [old.case.identity]
 
 
-def test_another_model_file_is_neither_replayed_nor_resumed():
+def test_a_model_is_replayed_without_its_file_which_is_named_only_if_it_is_the_same():
     write("model", "weights/0.txt", "1 2 3")
-    with_file = replace(case("impl=numpy"), workload=Choice("file", {"path": "model"}, ("path",)))
+    (bare,) = expand([*QUICKLY, "impl=numpy", "workload=file", "workload.architecture='Input(4),Dense(2)'"]).cases
+    with_file = replace(bare, workload=replace(bare.workload, values={**bare.workload.values, "path": "model"}))
     measured = replace(record(), case=with_file, files=provenance.model_files(with_file))
-    save_record(Path("run"), measured)
-    assert finished_records([with_file], Path("run"))
+    assert select_cases([measured]).cases == [with_file]
     write("model", "weights/0.txt", "1 2 40")
-    assert "model is not the file that was measured" in select_cases([measured]).left_out[0][1]
-    with pytest.raises(UsageError, match="model has changed since"):
-        finished_records([with_file], Path("run"))
+    assert select_cases([measured]).cases == [bare]
     shutil.rmtree("model")
-    assert "model is not here" in select_cases([measured]).left_out[0][1]
+    assert select_cases([measured]).cases == [bare]
+    pairs = reproduce([measured], [replace(measured, case=bare, files={})], 0.1).pairs
+    assert machine_differences(pairs) == {"model": (measured.files["model"], "none")}
 
 
 @pytest.mark.parametrize(

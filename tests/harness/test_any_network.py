@@ -1,39 +1,31 @@
 """The harness on networks that are no RNN: their floor, their layers' times, and whether they fit."""
 
-import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 
-from layerbench.harness import case as case_module
-from layerbench.harness.decode import decode
 from layerbench.harness.expand import expand
 from layerbench.harness.floor import Bandwidth, Limits, floor_ms, least_flop, step_bytes, step_flop
 from layerbench.harness.memory import cannot_fit
 from layerbench.harness.records import read_records
 from layerbench.harness.schedule import run
 from layerbench.harness.summary import summarise
-from layerbench.harness.tasks import Task, describe_network
 from layerbench.impls.base import Problem
-from layerbench.impls.layers import RNN, Activation, Conv2D, Dense, Embedding, Flatten, GlobalPool, LastStep, Network
+from layerbench.impls.layers import RNN, Conv2D, Dense, Embedding, GlobalPool, Network
 from support.networks import NETWORKS
-from support.runs import QUICKLY, SMALL
+from support.runs import QUICKLY
 
-SOFTMAX = Activation("softmax")
 MEASURED = {
-    "images": Network((8, 12, 12, 3), (Conv2D(16, 3), Activation("relu"), Flatten(), Dense(5), SOFTMAX)),
-    "tokens": Network((6, 4, 1), (Embedding(50, 8), RNN("gru", 8), LastStep(), Dense(3), SOFTMAX)),
-    "vectors": Network((256, 512), (Dense(512),)),
+    "images": "Input(12,12,3),Conv2D(16,3),Activation(relu),Flatten(),Dense(5),Activation(softmax)",
+    "tokens": "Input(6,1),Embedding(50,8),RNN(gru,8),LastStep(),Dense(3),Activation(softmax)",
+    "vectors": "Input(2048),Dense(1024)",
 }
 LIMITS = Limits(1e9, [Bandwidth(1000, 8e6), Bandwidth(10_000, 4e6), Bandwidth(100_000, 1e6)])
 
 
-def measured(folder, monkeypatch, *keys):
-    """Each network stands in for the RNN of one size. Only the scheduler builds a network, so workers are given it."""
-    networks = list(MEASURED.values())
-    cases = expand([*SMALL, *QUICKLY, "workload.hidden_size=1,2,3", *keys], multirun=True).cases
-    monkeypatch.setattr(case_module, "build_network", lambda _, values: networks[values["hidden_size"] - 1])
-    records = run(cases, folder)
+def measured(folder, *keys):
+    architectures = f"workload.architecture={','.join(map(repr, MEASURED.values()))}"
+    records = run(expand([*QUICKLY, "workload=file", architectures, *keys], multirun=True).cases, folder)
     assert [record.reason for record in records] == [""] * 3
     return dict(zip(MEASURED, records, strict=True))
 
@@ -41,8 +33,8 @@ def measured(folder, monkeypatch, *keys):
 @pytest.mark.parametrize(
     "keys", [["impl=numpy"], pytest.param(["impl=cuda", "device=gpu"], marks=pytest.mark.gpu)], ids=["cpu", "gpu"]
 )
-def test_rows_get_a_floor_unless_recurrent_and_a_time_for_each_of_several_layers(tmp_path, monkeypatch, keys):
-    records = measured(tmp_path, monkeypatch, *keys, "mode=train_step", "timing.processes=2")
+def test_rows_get_a_floor_unless_recurrent_and_a_time_for_each_of_several_layers(tmp_path, keys):
+    records = measured(tmp_path, *keys, "mode=train_step", "timing.processes=2")
     assert [len(record.layer_ms) for record in records.values()] == [5, 5, 0]
     assert records["images"].layer_ms[0] > records["images"].layer_ms[2]
     assert records["tokens"].floor_ms is None
@@ -53,12 +45,8 @@ def test_rows_get_a_floor_unless_recurrent_and_a_time_for_each_of_several_layers
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_network_reaches_its_worker_unchanged(name):
-    (case,) = expand([*SMALL, *QUICKLY, "impl=numpy"]).cases
-    sent = Task("screen", "numpy", "cpu", case, network=describe_network(NETWORKS[name]))
-    problem = decode(Task, json.loads(json.dumps(asdict(sent)))).problem()
-    assert problem.network == NETWORKS[name]
-    assert 0 <= least_flop(problem) <= step_flop(problem)
+def test_no_network_must_do_more_arithmetic_than_the_direct_way(name):
+    assert 0 <= least_flop(Problem(NETWORKS[name])) <= step_flop(Problem(NETWORKS[name]))
 
 
 def test_a_training_step_needs_no_gradient_for_its_first_input():
