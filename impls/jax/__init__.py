@@ -10,9 +10,13 @@ import numpy as np
 from jax import Array
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem
-from layerbench.impls.dtypes import DType, host_type
-from layerbench.impls.jax.rnn import Named, apply_rnn, widen
-from layerbench.impls.layers import Shape, prefixed, under
+from layerbench.impls.dtypes import DType, HostArray, host_type
+from layerbench.impls.jax.conv import kernel_axes
+from layerbench.impls.jax.layers import apply_layer
+from layerbench.impls.jax.pointwise import Named, widen
+from layerbench.impls.jax.rnn import apply_rnn
+from layerbench.impls.layers import RNN, Conv, Shape, prefixed, under
+from layerbench.impls.sites import sequence_names, sites
 
 TYPES: dict[DType, Any] = {
     "fp64": jnp.float64,
@@ -59,33 +63,76 @@ class _Program:
         key, next_key = (None, None) if key is None else jax.random.split(key)
         return getattr(self, self.problem.mode)(weights, inputs, key), next_key
 
-    def forward(self, weights: Named, inputs: Named, key: Array | None) -> Named:
-        network, x = self.problem.network, inputs["x"]
+    @property
+    def batch_first(self) -> bool:
+        """A scan wants sequences time first, and a convolution batch first."""
+        return not self.problem.network.recurrent
+
+    def _run(self, weights: Named, inputs: Named, key: Array | None) -> tuple[Named, Named]:
+        """The outputs, and in training the new moving statistics."""
+        x = inputs["x"]
         states: Named = {}
-        for index, (prefix, layer, _) in enumerate(network.walk()):
-            own_key = None if key is None else jax.random.fold_in(key, index)
-            own_inputs = {"x": x} | under(prefix, inputs)
-            outputs = apply_rnn(layer, under(prefix, weights), own_inputs, network.lengths, own_key, self.unroll)
-            x = outputs.pop("y")
-            states |= prefixed(prefix, outputs)
-        return {"y": x} | states
+        statistics: Named = {}
+        for index, site in enumerate(sites(self.problem, self.batch_first)):
+            own, own_key = under(site.prefix, weights), None if key is None else jax.random.fold_in(key, index)
+            if isinstance(site.layer, RNN):
+                own_inputs = {"x": x} | under(site.prefix, inputs)
+                outputs = apply_rnn(site.layer, own, own_inputs, site.lengths, own_key, self.unroll)
+                x = outputs.pop("y")
+                states |= prefixed(site.prefix, outputs)
+            else:
+                x, moved = apply_layer(site, own, x, own_key, self.problem.device)
+                statistics |= prefixed(site.prefix, moved)
+        return {"y": x} | states, statistics
+
+    def _trainable(self, weights: Named) -> Named:
+        names = self.problem.network.trainable_shapes()
+        return {name: weight for name, weight in weights.items() if name in names}
+
+    def forward(self, weights: Named, inputs: Named, key: Array | None) -> Named:
+        return self._run(weights, inputs, key)[0]
 
     def forward_backward(self, weights: Named, inputs: Named, key: Array | None) -> Named:
-        given = {name: inputs[name] for name in self.problem.network.input_shapes()}
-        outputs, pull = jax.vjp(lambda weights, given: self.forward(weights, given, key), weights, given)
+        def outputs_of(trainable: Named, given: Named) -> Named:
+            return self.forward(weights | trainable, inputs | given, key)
+
+        tokens = self.problem.integer_inputs()
+        given = {name: inputs[name] for name in self.problem.network.input_shapes() if name not in tokens}
+        outputs, pull = jax.vjp(outputs_of, self._trainable(weights), given)
         of_weights, of_inputs = pull(under(GRAD, inputs))
         return {**outputs, **prefixed(GRAD, of_weights | of_inputs)}
+
+    def _loss(self, y: Array, targets: Array) -> Array:
+        if self.problem.loss == "mse":
+            return jnp.square(y - targets).mean()
+        # Unlike a gather, whose gradient is a scatter, a mask fuses with what is round it.
+        chosen = targets[..., None] == jnp.arange(y.shape[-1])
+        return -jnp.where(chosen, jax.nn.log_softmax(y), 0).sum(-1).mean()
 
     def train_step(self, weights: Named, inputs: Named, key: Array | None) -> Named:
         scale = self.problem.loss_scale
 
-        def scaled_loss(weights: Named) -> Array:
-            return scale * jnp.square(widen(self.forward(weights, inputs, key)["y"]) - inputs["targets"]).mean()
+        def scaled_loss(trainable: Named) -> tuple[Array, Named]:
+            outputs, statistics = self._run(weights | trainable, inputs, key)
+            return scale * self._loss(widen(outputs["y"]), inputs["targets"]), statistics
 
-        loss, gradients = jax.value_and_grad(scaled_loss)(weights)
+        trainable = self._trainable(weights)
+        (loss, statistics), gradients = jax.value_and_grad(scaled_loss, has_aux=True)(trainable)
         rate = inputs["learning_rate"] / scale
-        updated = {name: (weight - rate * gradients[name]).astype(weight.dtype) for name, weight in weights.items()}
-        return {"loss": loss / scale} | updated
+        updated = {name: (weight - rate * gradients[name]).astype(weight.dtype) for name, weight in trainable.items()}
+        return {"loss": loss / scale, **updated, **statistics}
+
+
+def _held_axes(program: _Program) -> dict[str, tuple[int, ...]]:
+    """The order of axes of each tensor that is not held as it is given."""
+    problem, axes = program.problem, {}
+    for prefix, layer, _ in problem.network.walk():
+        if isinstance(layer, Conv):
+            axes[prefix + "kernel"] = axes[GRAD + prefix + "kernel"] = kernel_axes(layer.axes + 2, problem.device)
+    for name, shape in (problem.input_shapes() | problem.result_shapes()).items():
+        if program.batch_first and name in sequence_names(problem.network):
+            axes[name] = (1, 0, *range(2, len(shape)))
+    return axes
 
 
 class _Compiled(Prepared):
@@ -94,6 +141,10 @@ class _Compiled(Prepared):
         # This raises where there is no such device, so a GPU case cannot end up on the CPU.
         self._device = jax.devices(problem.device)[0]
         self._updates = problem.mode == "train_step"
+        self._axes, network = _held_axes(program), problem.network
+        wide = {"learning_rate", *network.weight_shapes().keys() - network.trainable_shapes()}
+        self._types: dict[str, Any] = dict.fromkeys(wide, host_type(problem.dtype))
+        self._types |= dict.fromkeys(problem.integer_inputs(), np.int32)
         self._weights: Named = {}
         self._inputs: Named = {}
         self._results: Named = {}
@@ -104,17 +155,22 @@ class _Compiled(Prepared):
             self._executable = function.lower(weights, inputs, self._key).compile()
 
     def _type(self, name: str) -> Any:
-        return host_type(self._problem.dtype) if name == "learning_rate" else TYPES[self._problem.dtype]
+        return self._types.get(name, TYPES[self._problem.dtype])
 
     def _abstract(self, shapes: Mapping[str, Shape]) -> dict[str, jax.ShapeDtypeStruct]:
+        held = {name: [shape[i] for i in self._axes.get(name, range(len(shape)))] for name, shape in shapes.items()}
         return {
             name: jax.ShapeDtypeStruct(shape, self._type(name))  # type: ignore[no-untyped-call]
-            for name, shape in shapes.items()
+            for name, shape in held.items()
         }
 
     def _put(self, arrays: Arrays) -> Named:
+        held = {name: value.transpose(self._axes[name]) for name, value in arrays.items() if name in self._axes}
         # On a CPU JAX may adopt the array that it is given, and a donated one is overwritten: so give it a copy.
-        return {name: jax.device_put(np.array(value, self._type(name)), self._device) for name, value in arrays.items()}
+        return {
+            name: jax.device_put(np.array(held.get(name, value), self._type(name), order="C"), self._device)
+            for name, value in arrays.items()
+        }
 
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         # Arrays are immutable, so the old ones are freed first instead of being refilled.
@@ -132,7 +188,11 @@ class _Compiled(Prepared):
         jax.block_until_ready(self._results)  # type: ignore[no-untyped-call]
 
     def results(self) -> Arrays:
-        return {name: np.array(value, host_type(self._problem.dtype)) for name, value in self._results.items()}
+        return {name: self._canonical(name, value) for name, value in self._results.items()}
+
+    def _canonical(self, name: str, value: Array) -> HostArray:
+        values: HostArray = np.array(value, host_type(self._problem.dtype))
+        return values.transpose(np.argsort(self._axes[name])) if name in self._axes else values
 
     def peak_bytes(self) -> int | None:
         # The allocator's own peak includes the scratch buffers of XLA's autotuner.

@@ -8,17 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from layerbench.impls.jax.pointwise import FUNCTIONS, Named, drop, widen
 from layerbench.impls.layers import RNN, Cell, under, weight_prefix
 
-Named = dict[str, Array]
 State = tuple[Array, ...]
 Tape = tuple[Named, State, Array, State]
 """What backward needs of one direction: its weights, its initial state, and each step's gates and new state."""
-
-
-def widen(x: Array) -> Array:
-    """At least fp32. Inside a fused kernel the conversion moves no memory."""
-    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def _gates(cell: Cell, a: Array, b: Array) -> Array:
@@ -37,19 +32,20 @@ def _term_gradients(cell: Cell, gradient: Array) -> tuple[Array, Array]:
     return gradient[..., : 3 * size], jnp.concatenate([gradient[..., : 2 * size], gradient[..., 3 * size :]], -1)
 
 
-def _advance(cell: Cell, live: Array | None, gates: Array, state: State) -> State:
+def _advance(layer: RNN, live: Array | None, gates: Array, state: State) -> State:
     """The pointwise part of a step. A sequence that is not `live` keeps its state."""
+    gate, squash = FUNCTIONS[layer.gate_activation], FUNCTIONS["relu" if layer.cell == "relu" else layer.activation]
     new: State
-    if cell == "lstm":
+    if layer.cell == "lstm":
         i, f, g, o = jnp.split(gates, 4, -1)
-        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
-        new = jax.nn.sigmoid(o) * jnp.tanh(c), c
-    elif cell == "gru":
-        r, z, an, bn = jnp.split(gates, 4, -1)
-        n = jnp.tanh(an + jax.nn.sigmoid(r) * bn)
-        new = (n + jax.nn.sigmoid(z) * (state[0] - n),)
+        c = gate(f) * state[1] + gate(i) * squash(g)
+        new = gate(o) * squash(c), c
+    elif layer.cell == "gru":
+        r, z, *terms = jnp.split(gates, 4 if layer.reset_after else 3, -1)
+        n = squash(terms[0] + gate(r) * terms[1] if layer.reset_after else terms[0])
+        new = (n + gate(z) * (state[0] - n),)
     else:
-        new = (jnp.tanh(gates) if cell == "tanh" else jax.nn.relu(gates),)
+        new = (squash(gates),)
     return new if live is None else tuple(jnp.where(live, *pair) for pair in zip(new, state, strict=True))
 
 
@@ -61,7 +57,7 @@ class _Loop:
     16 bits an error that outgrows the bounds with the length. `backward` leaves it to one GEMM after the loop.
     """
 
-    cell: Cell
+    layer: RNN
     reverse: bool
     unroll: int
     lengths: tuple[int, ...] | None
@@ -69,14 +65,27 @@ class _Loop:
     def _live(self, steps: int) -> Array | None:
         return None if self.lengths is None else (jnp.arange(steps)[:, None] < jnp.asarray(self.lengths))[..., None]
 
+    def _open(self, weights: Named, a: Array, h: Array) -> Array:
+        """A step's gates, before their activations."""
+        return _gates(
+            self.layer.cell,
+            widen(a) + weights.get("input_bias", 0),
+            widen(h @ weights["recurrent_kernel"]) + weights.get("recurrent_bias", 0),
+        )
+
+    def _open_backward(self, weights: Named, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array]:
+        """From what `_advance` gives as the gates' gradient: that gradient in full, and its part in h's."""
+        return dgates, _term_gradients(self.layer.cell, dgates)[1] @ weights["recurrent_kernel"].T
+
+    def _sums(self, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array, Array]:
+        """The gradients of a, of b and of the recurrent kernel, for all steps at once."""
+        da, db = _term_gradients(self.layer.cell, dgates)
+        return da, db, jnp.einsum("tbh,tbg->hg", h, db)
+
     def forward(self, weights: Named, a: Array, initial: State) -> tuple[tuple[Array, State], Tape]:
         def step(state: State, now: tuple[Array, Array | None]) -> tuple[State, tuple[Array, State]]:
-            gates = _gates(
-                self.cell,
-                widen(now[0]) + weights.get("input_bias", 0),
-                widen(state[0] @ weights["recurrent_kernel"]) + weights.get("recurrent_bias", 0),
-            )
-            new = tuple(part.astype(a.dtype) for part in _advance(self.cell, now[1], gates, tuple(map(widen, state))))
+            gates = self._open(weights, now[0], state[0])
+            new = tuple(part.astype(a.dtype) for part in _advance(self.layer, now[1], gates, tuple(map(widen, state))))
             return new, (gates.astype(a.dtype), new)
 
         live = self._live(len(a))
@@ -91,10 +100,10 @@ class _Loop:
         def step(gradient: State, now: tuple[Array, State, Array, Array | None]) -> tuple[State, Array]:
             gates, state, dy, live = now
             dh, *rest = map(widen, gradient)
-            _, pull = jax.vjp(partial(_advance, self.cell, live), widen(gates), tuple(map(widen, state)))
+            _, pull = jax.vjp(partial(_advance, self.layer, live), widen(gates), tuple(map(widen, state)))
             dgates, (dh, *rest) = pull((dh + (dy if live is None else jnp.where(live, dy, 0)), *rest))
-            dgates = dgates.astype(dy.dtype)
-            dh += _term_gradients(self.cell, dgates)[1] @ weights["recurrent_kernel"].T
+            dgates, through_gates = self._open_backward(weights, gates, state[0], dgates.astype(dy.dtype))
+            dh += through_gates
             return tuple(part.astype(dy.dtype) for part in (dh, *rest)), dgates
 
         before = tuple(
@@ -103,13 +112,40 @@ class _Loop:
         )
         steps = gates, before, dy, self._live(len(dy))
         dinitial, dgates = jax.lax.scan(step, final, steps, reverse=not self.reverse, unroll=self.unroll)
-        da, db = _term_gradients(self.cell, dgates)
+        da, db, dkernel = self._sums(gates, before[0], dgates)
         dweights = {
-            "recurrent_kernel": jnp.einsum("tbh,tbg->hg", before[0], db),
+            "recurrent_kernel": dkernel,
             "input_bias": widen(da).sum((0, 1)),
             "recurrent_bias": widen(db).sum((0, 1)),
         }
         return {name: dweights[name].astype(dy.dtype) for name in weights}, da, dinitial
+
+
+class _ResetFirstLoop(_Loop):
+    """A GRU without `reset_after`. Its gates are r, z, n, and n needs a second GEMM, on r h."""
+
+    def _reset(self, r: Array, h: Array) -> Array:
+        return (FUNCTIONS[self.layer.gate_activation](widen(r)) * h).astype(h.dtype)
+
+    def _cut(self, x: Array) -> list[Array]:
+        """Into r with z, and n."""
+        return jnp.split(x, [2 * self.layer.hidden_size], -1)
+
+    def _open(self, weights: Named, a: Array, h: Array) -> Array:
+        rz, n = self._cut(widen(a) + weights.get("input_bias", 0) + weights.get("recurrent_bias", 0))
+        rz_kernel, n_kernel = self._cut(weights["recurrent_kernel"])
+        rz += h @ rz_kernel
+        return jnp.concatenate([rz, n + self._reset(rz[..., : h.shape[-1]], h) @ n_kernel], -1)
+
+    def _open_backward(self, weights: Named, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array]:
+        (rz_kernel, n_kernel), (_, dz, dn) = self._cut(weights["recurrent_kernel"]), jnp.split(dgates, 3, -1)
+        dr, dh = jax.vjp(self._reset, gates[..., : h.shape[-1]], h)[1](dn @ n_kernel.T)
+        drz = jnp.concatenate([dr, dz], -1)
+        return jnp.concatenate([drz, dn], -1), widen(dh) + drz @ rz_kernel.T
+
+    def _sums(self, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array, Array]:
+        pairs = zip((h, self._reset(gates[..., : h.shape[-1]], h)), self._cut(dgates), strict=True)
+        return dgates, dgates, jnp.concatenate([jnp.einsum("tbh,tbg->hg", *pair) for pair in pairs], -1)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -132,17 +168,17 @@ def apply_rnn(
     """`x` and any initial states -> `y` and any final states. Without a `key`, dropout is off."""
     x, finals = inputs["x"], []
     zeros = jnp.zeros((x.shape[1], layer.hidden_size), x.dtype)
+    loop = _ResetFirstLoop if layer.cell == "gru" and not layer.reset_after else _Loop
     for depth in range(layer.num_layers):
         if depth and layer.dropout and key is not None:
-            kept = jax.random.bernoulli(jax.random.fold_in(key, depth), 1 - layer.dropout, x.shape)
-            x = jnp.where(kept, widen(x) / (1 - layer.dropout), 0).astype(x.dtype)
+            x = drop(x, layer.dropout, jax.random.fold_in(key, depth))
         outputs = []
         for direction in range(layer.directions):
             own = under(weight_prefix(depth, direction), weights)
             a = x @ own.pop("input_kernel") if "input_kernel" in own else jnp.tile(x, layer.gates)
             index = depth * layer.directions + direction
             initial = tuple(inputs[name + "0"][index] if layer.states else zeros for name in layer.state_names)
-            y, final = _recur(_Loop(layer.cell, direction > 0, unroll, lengths), own, a, initial)
+            y, final = _recur(loop(layer, direction > 0, unroll, lengths), own, a, initial)
             outputs.append(y)
             finals.append(final)
         x = jnp.concatenate(outputs, -1)

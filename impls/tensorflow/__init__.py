@@ -1,4 +1,4 @@
-"""TensorFlow: Keras layers, with the whole step in one `tf.function`."""
+"""TensorFlow: Keras's RNNs and `tf.nn`'s fused ops, with the whole step in one `tf.function`."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem
 from layerbench.impls.dtypes import DType, HostArray, host_type
-from layerbench.impls.layers import prefixed, under
-from layerbench.impls.tensorflow.rnn import Recurrent, Tensor
+from layerbench.impls.layers import RNN, prefixed, under
+from layerbench.impls.sites import sequence_names, swapped
+from layerbench.impls.tensorflow.part import Part, Tensor, summed_rows
+from layerbench.impls.tensorflow.parts import make_parts
 
 Named = dict[str, Tensor]
 TYPES: dict[DType, str] = {
@@ -21,7 +23,6 @@ TYPES: dict[DType, str] = {
     "fp16": "float16",
     "bf16": "bfloat16",
 }
-SEQUENCES = {"x", "y", "targets", GRAD + "x", GRAD + "y"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class TensorFlow(Implementation):
     def unsupported(self, problem: Problem) -> str | None:
         if problem.device == "cpu" and problem.dtype == "tf32":
             return "TF32 exists only on a GPU. Try dtype=fp32."
-        if any(layer.skip_input for layer in problem.network.layers):
+        if any(isinstance(layer, RNN) and layer.skip_input for layer in problem.network.layers):
             return "Keras's RNNs have no skip input. Try impl=jax or impl=cudnn."
         return None
 
@@ -47,27 +48,31 @@ class TensorFlow(Implementation):
         return _Function(problem, self.xla)
 
 
-def _swap(name: str, values: HostArray) -> HostArray:
-    """Between time first and Keras's batch first, either way. Its users hold their data so, and pay nothing for it."""
-    return values.swapaxes(0, 1) if name in SEQUENCES else values
-
-
 class _Function(Prepared):
     def __init__(self, problem: Problem, xla: bool) -> None:
         network, dtype = problem.network, TYPES[problem.dtype]
         self._problem, self._device = problem, f"/{problem.device.upper()}:0"
         self._wide = tf.as_dtype(host_type(problem.dtype))
         self._results: Named = {}
-        seeds = np.random.default_rng(problem.seed)
+        self._sequences, self._integers = sequence_names(network), problem.integer_inputs()
         with tf.device(self._device):
-            self._layers = {
-                prefix: Recurrent(layer, shape, problem, dtype, xla, seeds) for prefix, layer, shape in network.walk()
-            }
+            self._layers = make_parts(problem, dtype, xla)
             self._weights = [(prefix, weight) for prefix, layer in self._layers.items() for weight in layer.weights]
+            self._statistics = [
+                (prefix, statistic)
+                for prefix, layer in self._layers.items()
+                if isinstance(layer, Part)
+                for statistic in layer.statistics
+            ]
             # With its inputs in variables, a call has no arguments to check and convert.
             self._inputs = {
                 name: tf.Variable(
-                    tf.zeros((shape[1], shape[0], *shape[2:]) if name in SEQUENCES else shape, dtype), trainable=False
+                    # TensorFlow keeps int32 variables on the host.
+                    tf.zeros(
+                        swapped(shape) if name in self._sequences else shape,
+                        "int64" if name in self._integers else dtype,
+                    ),
+                    trainable=False,
                 )
                 for name, shape in problem.input_shapes().items()
                 if name != "learning_rate"
@@ -77,6 +82,10 @@ class _Function(Prepared):
             # Keras warns that a layer does not pass its mask on, but each layer is handed the mask.
             warnings.filterwarnings("ignore", ".*does not support masking")
             self._function = tf.function(self._work, jit_compile=xla, autograph=False).get_concrete_function()
+
+    def _swap(self, name: str, values: HostArray) -> HostArray:
+        """Between time first and Keras's batch first, either way. Its users hold their data so, and pay nothing."""
+        return values.swapaxes(0, 1) if name in self._sequences else values
 
     def _work(self) -> Named:
         with tf.device(self._device):
@@ -89,27 +98,35 @@ class _Function(Prepared):
         states: Named = {}
         mask = None if network.lengths is None else tf.sequence_mask(network.lengths, network.input_shape[0])
         for prefix, layer in self._layers.items():
-            outputs = layer(x, under(prefix, inputs), mask)
+            if isinstance(layer, Part):
+                x = layer(x)
+                continue
+            masked = network.lengths_at(int(prefix.rstrip(".")))
+            outputs = layer(x, under(prefix, inputs), mask if masked else None)
             x = outputs.pop("y")
             states |= prefixed(prefix, outputs)
         return {"y": x} | states
 
     def _forward_backward(self, inputs: Named) -> Named:
-        given = {name: inputs[name] for name in self._problem.network.input_shapes()}
+        given = {name: inputs[name] for name in self._problem.network.input_shapes() if name not in self._integers}
         with tf.GradientTape() as tape:
             tape.watch(given)
-            outputs = self._forward(given)
+            outputs = self._forward(inputs)
         of_inputs, of_weights = tape.gradient(
             list(outputs.values()),
             (given, [weight.variable for _, weight in self._weights]),
             [inputs[GRAD + name] for name in outputs],
         )
-        return outputs | prefixed(GRAD, of_inputs) | {"weight_gradients": of_weights}
+        return outputs | prefixed(GRAD, of_inputs) | {"weight_gradients": [summed_rows(one) for one in of_weights]}
+
+    def _loss(self, y: Tensor, targets: Tensor) -> Tensor:
+        if self._problem.loss == "cross_entropy":
+            return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(targets, y))
+        return tf.reduce_mean(tf.math.squared_difference(y, tf.cast(targets, self._wide)))
 
     def _train_step(self, inputs: Named) -> Named:
         with tf.GradientTape() as tape:
-            y, targets = tf.cast(self._forward(inputs)["y"], self._wide), tf.cast(inputs["targets"], self._wide)
-            loss = tf.reduce_mean(tf.math.squared_difference(y, targets))
+            loss = self._loss(tf.cast(self._forward(inputs)["y"], self._wide), inputs["targets"])
         scale = tf.constant(self._problem.loss_scale, self._wide)
         gradients = tape.gradient(loss, [weight.variable for _, weight in self._weights], scale)
         for (_, weight), gradient in zip(self._weights, gradients, strict=True):
@@ -119,10 +136,10 @@ class _Function(Prepared):
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         self._results = {}
         with tf.device(self._device):
-            for prefix, weight in self._weights:
+            for prefix, weight in [*self._weights, *self._statistics]:
                 weight.load(under(prefix, weights))
             for name, variable in self._inputs.items():
-                variable.assign(_swap(name, inputs[name]).astype(variable.dtype.as_numpy_dtype, order="C"))
+                variable.assign(self._swap(name, inputs[name]).astype(variable.dtype.as_numpy_dtype, order="C"))
             if self._problem.mode == "train_step":
                 rate = np.array(inputs["learning_rate"] / self._problem.loss_scale)
                 self._rate.assign(rate.astype(self._rate.dtype.as_numpy_dtype))
@@ -144,12 +161,15 @@ class _Function(Prepared):
     def results(self) -> Arrays:
         tensors = dict(self._results)
         gradients = tensors.pop("weight_gradients", ())
-        results = {name: _swap(name, self._host(tensor)) for name, tensor in tensors.items()}
+        results = {name: self._swap(name, self._host(tensor)) for name, tensor in tensors.items()}
         for index, (prefix, weight) in enumerate(self._weights):
             if self._problem.mode == "forward_backward":
                 results |= prefixed(GRAD + prefix, weight.split(self._host(gradients[index])))
             elif self._problem.mode == "train_step":
                 results |= prefixed(prefix, weight.unload(self._host(weight.variable)))
+        if self._problem.mode == "train_step":
+            for prefix, statistic in self._statistics:
+                results |= prefixed(prefix, statistic.unload(self._host(statistic.variable)))
         return results
 
     def notes(self) -> Sequence[str]:

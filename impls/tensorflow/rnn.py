@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from layerbench.impls.base import Arrays, Problem
 from layerbench.impls.dtypes import ITEM_BYTES, HostArray
-from layerbench.impls.layers import RNN, Shape, under, weight_prefix
+from layerbench.impls.layers import RNN, ActivationName, Shape, under, weight_prefix
+from layerbench.impls.tensorflow.part import Tensor
+from layerbench.impls.tensorflow.pointwise import FUNCTIONS
 
-Tensor = Any
 BIASES = ("input_bias", "recurrent_bias")
 
 
@@ -21,7 +22,7 @@ class Weight:
     def __init__(self, variable: Any, names: tuple[str, ...], layer: RNN, present: Mapping[str, Shape]) -> None:
         self.variable, self._names, self._gru = variable, names, layer.cell == "gru"
         self._held = [name for name in names if name in present]
-        self._stacked = self._gru and len(names) > 1
+        self._stacked = self._gru and layer.reset_after and len(names) > 1
         self._loaded: Arrays = {}
         self._start: HostArray = np.zeros(())
 
@@ -68,16 +69,30 @@ class Weight:
 def _why_not_cudnn(layer: RNN, xla: bool) -> str | None:
     if layer.cell not in ("lstm", "gru"):
         return "Keras's SimpleRNN never uses cuDNN, and runs a step-by-step loop."
+    if layer.departure:
+        return f"cuDNN has no {layer.departure}, so Keras runs a step-by-step loop."
     if xla:
         return "XLA cannot compile cuDNN's RNN, so Keras runs a step-by-step loop."
     return None
 
 
+def _activation(name: ActivationName) -> Any:
+    """By name where Keras has it, since it knows what cuDNN can run only as its own functions."""
+    return FUNCTIONS[name] if name == "hard_sigmoid_v2" else name
+
+
 class Recurrent:
-    """One `RNN`, as a Keras layer for each depth."""
+    """One `RNN`, as a Keras layer for each depth. With `last_step`, it also does the work of a `LastStep` after it."""
 
     def __init__(
-        self, layer: RNN, input_shape: Shape, problem: Problem, dtype: str, xla: bool, seeds: np.random.Generator
+        self,
+        layer: RNN,
+        input_shape: Shape,
+        problem: Problem,
+        dtype: str,
+        xla: bool,
+        seeds: np.random.Generator,
+        last_step: bool,
     ) -> None:
         self._layer, self._training = layer, problem.training
         obstacle, on_gpu = _why_not_cudnn(layer, xla), problem.device == "gpu"
@@ -97,7 +112,7 @@ class Recurrent:
                 # An RNN layer's own `dropout` would use one mask for all time steps.
                 seed = int(seeds.integers(2**31))
                 self._dropouts[depth] = keras.layers.Dropout(layer.dropout, seed=seed, dtype=dtype)
-            built = self._one_direction(dtype, cudnn)
+            built = self._one_direction(dtype, cudnn, sequences=not last_step or depth < layer.num_layers - 1)
             built = keras.layers.Bidirectional(built, dtype=dtype) if layer.bidirectional else built
             built.build((batch, steps, layer.directions * layer.hidden_size if depth else features))
             self._stack.append(built)
@@ -111,12 +126,13 @@ class Recurrent:
                 for variable, names in held:
                     self.weights.append(Weight(variable.value, tuple(prefix + name for name in names), layer, shapes))
 
-    def _one_direction(self, dtype: str, cudnn: bool) -> Any:
+    def _one_direction(self, dtype: str, cudnn: bool, sequences: bool) -> Any:
         layer = self._layer
         options = {
-            "return_sequences": True,
+            "return_sequences": sequences,
             "return_state": layer.states,
-            "zero_output_for_mask": True,
+            "zero_output_for_mask": sequences,
+            "activation": "relu" if layer.cell == "relu" else _activation(layer.activation),
             # Without a bias Keras leaves cuDNN, so it gets one that stays zero.
             "use_bias": cudnn or layer.bias != "none",
             # The default, orthogonal, is slow and fails in bf16.
@@ -124,12 +140,14 @@ class Recurrent:
             "kernel_initializer": "zeros",
             "dtype": dtype,
         }
+        if layer.gates > 1:
+            options["recurrent_activation"] = _activation(layer.gate_activation)
         # use_cudnn=True raises where "auto" would fall back in silence.
         if layer.cell == "lstm":
             return keras.layers.LSTM(layer.hidden_size, unit_forget_bias=False, use_cudnn=cudnn, **options)
         if layer.cell == "gru":
-            return keras.layers.GRU(layer.hidden_size, reset_after=True, use_cudnn=cudnn, **options)
-        return keras.layers.SimpleRNN(layer.hidden_size, activation=layer.cell, **options)
+            return keras.layers.GRU(layer.hidden_size, reset_after=layer.reset_after, use_cudnn=cudnn, **options)
+        return keras.layers.SimpleRNN(layer.hidden_size, **options)
 
     def __call__(self, x: Tensor, states: Mapping[str, Tensor], mask: Tensor | None) -> dict[str, Tensor]:
         """`x` and any initial states -> `y` and any final states. `mask` is (batch, time)."""

@@ -7,11 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem, Unsupported
 from layerbench.impls.dtypes import DType, HostArray, host_type
-from layerbench.impls.layers import Shape, prefixed, under
-from layerbench.impls.torch.rnn import Packing, Recurrent
+from layerbench.impls.layers import RNN, Conv, Shape, prefixed, under
+from layerbench.impls.sites import sequence_names, sites, swapped
+from layerbench.impls.torch.part import Part, channels_last, zeros
+from layerbench.impls.torch.parts import make_parts
+from layerbench.impls.torch.rnn import Packing, PaddedRecurrent, Recurrent
+from layerbench.impls.torch.sgd import Sgd
 
 Named = dict[str, Tensor]
 TYPES: dict[DType, torch.dtype] = {
@@ -21,7 +26,6 @@ TYPES: dict[DType, torch.dtype] = {
     "fp16": torch.float16,
     "bf16": torch.bfloat16,
 }
-SEQUENCES = {"x", "y", "targets", GRAD + "x", GRAD + "y"}
 WARM_UP_STEPS = 3
 
 
@@ -36,12 +40,16 @@ class Torch(Implementation):
             return "TF32 exists only on a GPU. Try dtype=fp32."
         if problem.device == "cpu" and self.graph:
             return "A CUDA graph needs a GPU. Try impl.graph=false."
-        if any(layer.skip_input for layer in problem.network.layers):
-            return "PyTorch's RNNs have no skip input. Try impl=jax or impl=cudnn."
+        for layer in problem.network.layers:
+            if isinstance(layer, RNN) and layer.skip_input:
+                return "PyTorch's RNNs have no skip input. Try impl=jax or impl=cudnn."
+            if isinstance(layer, RNN) and layer.departure:
+                return f"PyTorch's RNNs have no {layer.departure}. Try impl=jax or impl=scan."
         return None
 
     def prepare(self, problem: Problem) -> Prepared:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = problem.dtype == "tf32"
+        torch.backends.cudnn.benchmark = True
         torch.manual_seed(problem.seed)
         return _Modules(problem, self.graph)
 
@@ -51,45 +59,64 @@ class _Modules(Prepared):
         network, dtype = problem.network, TYPES[problem.dtype]
         device = torch.device("cuda" if problem.device == "gpu" else "cpu")
         self._problem, self._wide = problem, torch.promote_types(dtype, torch.float32)
-        self._packing = None if network.lengths is None else Packing(network.lengths, network.input_shape[0])
-        self._layers = {
-            prefix: Recurrent(layer, shape, dtype, device, problem.training) for prefix, layer, shape in network.walk()
+        only_rnns = all(isinstance(layer, RNN) for layer in network.layers)
+        self._batch_first, self._sequences = not network.recurrent, sequence_names(network)
+        self._packing = Packing(network.lengths, network.input_shape[0]) if only_rnns and network.lengths else None
+        self._layers = make_parts(sites(problem, self._batch_first), dtype, device, only_rnns)
+        self._weights: Named = {}
+        self._statistics: Named = {}
+        for prefix, layer in self._layers.items():
+            self._weights |= prefixed(prefix, layer.weights)
+            self._statistics |= prefixed(prefix, layer.statistics)
+        self._owners = {
+            prefix + name: layer for prefix, layer in self._layers.items() for name in layer.weights | layer.statistics
         }
-        self._weights = {
-            prefix + name: weight for prefix, layer in self._layers.items() for name, weight in layer.weights.items()
-        }
+        self._classifies, integers = problem.loss == "cross_entropy", problem.integer_inputs()
+        types = {"targets": self._wide} | dict.fromkeys(integers, torch.int64)
         self._inputs = {
-            name: torch.zeros(self._shape(name, shape), dtype=self._wide if name == "targets" else dtype, device=device)
+            name: zeros(self._shape(name, shape), types.get(name, dtype), device)
             for name, shape in problem.input_shapes().items()
             if name != "learning_rate"
         }
         self._sources = dict(self._weights)
         if problem.mode == "forward_backward":
-            self._sources |= {name: self._inputs[name].requires_grad_() for name in network.input_shapes()}
+            self._sources |= {
+                name: self._inputs[name].requires_grad_() for name in network.input_shapes() if name not in integers
+            }
         # The step's loss is a mean over the real rows only; `results` adds the padding, where y is zero.
         self._real_share = math.prod(self._shape("y", network.output_shape)) / math.prod(network.output_shape)
         self._padding_loss = 0.0
         self._loss_gradient = torch.tensor(problem.loss_scale * self._real_share, dtype=self._wide, device=device)
-        self._rate = 0.0
-        # A graph would freeze a Python number, so it reads the rate from the device.
-        self._device_rate = torch.zeros((), dtype=dtype, device=device) if graph else None
+        self._sgd = Sgd(list(self._weights.values()), device, graph, fused=not only_rnns)
         self._results: Named = {}
         if problem.device == "gpu":
             # Flattening held the weights twice for a moment, which is no part of a step.
             torch.cuda.reset_peak_memory_stats()
+        self._searches = problem.device == "gpu" and any(isinstance(layer, Conv) for layer in network.layers)
+        if self._searches and not graph:
+            self._warm_up()
         self._graph = self._capture() if graph else None
 
     def _shape(self, name: str, shape: Shape) -> Shape:
-        return shape if self._packing is None else self._packing.shape(shape, name in SEQUENCES)
+        if self._packing is not None:
+            return self._packing.shape(shape, name in self._sequences)
+        return swapped(shape) if self._batch_first and name in self._sequences else shape
+
+    def _warm_up(self) -> None:
+        for _ in range(WARM_UP_STEPS):
+            self._work()
+        torch.cuda.synchronize()
+        if self._searches:
+            # cudnn.benchmark has tried plans with large workspaces, which later steps do not need.
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
         # What is set up on first use, such as cuDNN's dropout state, cannot be set up during capture.
         with torch.cuda.stream(side):
-            for _ in range(WARM_UP_STEPS):
-                self._work()
-        torch.cuda.synchronize()
+            self._warm_up()
         graph = torch.cuda.CUDAGraph()
         try:
             # The outer context restores the stream, which a failed capture does not.
@@ -111,7 +138,13 @@ class _Modules(Prepared):
         x = self._inputs["x"]
         states: Named = {}
         for prefix, layer in self._layers.items():
-            outputs = layer(x, under(prefix, self._inputs), self._packing)
+            if isinstance(layer, Recurrent):
+                outputs = layer(x, under(prefix, self._inputs), self._packing)
+            elif isinstance(layer, PaddedRecurrent):
+                outputs = layer(x, under(prefix, self._inputs))
+            else:
+                x = layer(x)
+                continue
             x = outputs.pop("y")
             states |= prefixed(prefix, outputs)
         return {"y": x} | states
@@ -128,28 +161,22 @@ class _Modules(Prepared):
         return results | {GRAD + name: gradient for name, gradient in zip(self._sources, gradients, strict=True)}
 
     def _train_step(self) -> Named:
-        weights = list(self._weights.values())
-        loss = torch.nn.functional.mse_loss(self._outputs()["y"].to(self._wide), self._inputs["targets"])
-        gradients = torch.autograd.grad(loss, weights, self._loss_gradient)
-        with torch.no_grad():
-            if self._device_rate is None:
-                # The call that torch.optim.SGD makes, without the optimizer's bookkeeping.
-                torch._foreach_add_(weights, gradients, alpha=-self._rate)
-            else:
-                for weight, gradient in zip(weights, gradients, strict=True):
-                    weight.addcmul_(gradient, self._device_rate, value=-1)
-        return {"loss": loss.detach()} | self._weights
+        y, targets = self._outputs()["y"].to(self._wide), self._inputs["targets"]
+        if self._classifies:
+            loss = functional.cross_entropy(channels_last(y).flatten(0, -2), targets.flatten())
+        else:
+            loss = functional.mse_loss(y, targets)
+        if self._weights:
+            self._sgd(torch.autograd.grad(loss, list(self._weights.values()), self._loss_gradient))
+        return {"loss": loss.detach()} | self._weights | self._statistics
 
     def load(self, weights: Arrays, inputs: Arrays) -> None:
-        for name, weight in self._weights.items():
-            _fill(weight, weights[name].T)
+        for name, weight in (self._weights | self._statistics).items():
+            _fill(weight, self._owners[name].to_held(weights[name]))
         for name, tensor in self._inputs.items():
-            values = inputs[name]
-            _fill(tensor, values if self._packing is None else self._packing.pack(values, name in SEQUENCES))
+            _fill(tensor, self._held(name, inputs[name]))
         if self._problem.mode == "train_step":
-            self._rate = float(inputs["learning_rate"]) / self._problem.loss_scale
-            if self._device_rate is not None:
-                self._device_rate.fill_(self._rate)
+            self._sgd.set_rate(float(inputs["learning_rate"]) / self._problem.loss_scale)
             if self._packing is not None:
                 padding = self._packing.padding(inputs["targets"])
                 self._padding_loss = np.square(padding, dtype=np.float64).sum() / inputs["targets"].size
@@ -169,21 +196,33 @@ class _Modules(Prepared):
     def results(self) -> Arrays:
         return {name: self._canonical(name, tensor) for name, tensor in self._results.items()}
 
+    def _held(self, name: str, values: HostArray) -> HostArray:
+        if self._packing is not None:
+            return self._packing.pack(values, name in self._sequences)
+        if values.ndim == 4:
+            return values.transpose(0, 3, 1, 2)
+        return values.swapaxes(0, 1) if self._batch_first and name in self._sequences else values
+
     def _canonical(self, name: str, tensor: Tensor) -> HostArray:
         values: HostArray = tensor.detach().cpu().to(self._wide, copy=True).numpy()
         if name == "loss":
             return np.array(values * self._real_share + self._padding_loss, host_type(self._problem.dtype))
-        if name.removeprefix(GRAD) in self._weights:
-            return values.T
-        return values if self._packing is None else self._packing.unpack(values, name in SEQUENCES)
+        if owner := self._owners.get(name.removeprefix(GRAD)):
+            return owner.to_canonical(values)
+        if self._packing is not None:
+            return self._packing.unpack(values, name in self._sequences)
+        if values.ndim == 4:
+            return values.transpose(0, 2, 3, 1)
+        return values.swapaxes(0, 1) if self._batch_first and name in self._sequences else values
 
     def notes(self) -> Sequence[str]:
-        notes = [note for layer in self._layers.values() for note in layer.notes]
+        notes = [note for layer in self._layers.values() if not isinstance(layer, Part) for note in layer.notes]
         if self._packing is not None:
             notes.append("Sequences are packed before the timed step, and unpacked after it.")
         return list(dict.fromkeys(notes))
 
 
 def _fill(tensor: Tensor, values: HostArray) -> None:
-    # Converting on the host keeps a temporary copy out of the GPU's peak.
-    tensor.detach().copy_(torch.from_numpy(np.array(values, order="C")).to(tensor.dtype))
+    # Converting the type and the strides on the host keeps a temporary copy out of the GPU's peak.
+    target = tensor.detach()
+    target.copy_(torch.empty_like(target, device="cpu").copy_(torch.from_numpy(np.array(values))))

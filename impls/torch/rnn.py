@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from layerbench.impls.dtypes import HostArray
 from layerbench.impls.layers import RNN, Shape
+from layerbench.impls.sites import Site
 
 MODULES = {"lstm": nn.LSTM, "gru": nn.GRU, "relu": partial(nn.RNN, nonlinearity="relu"), "tanh": nn.RNN}
 PARAMETERS = {
@@ -42,6 +43,10 @@ class Packing:
 
     def shape(self, padded: Shape, sequence: bool) -> Shape:
         return (int(self._live.sum()), padded[2]) if sequence else padded
+
+    def indices(self) -> tuple[HostArray, HostArray]:
+        """Where `pack` finds each row of a flattened sequence, and each sequence of a state."""
+        return self.pack(np.arange(self._live.size).reshape(self._live.shape), sequence=True), self._order
 
     def padding(self, sequence: HostArray) -> HostArray:
         """The rows that `pack` drops."""
@@ -85,12 +90,19 @@ class Recurrent:
         for parameter in self._module.requires_grad_(False).parameters():
             parameter.zero_()
         self.weights: dict[str, Tensor] = {}
+        self.statistics: dict[str, Tensor] = {}
         for name in layer.weight_shapes(input_shape):
             place, kind = name.split(".")
             self.weights[name] = getattr(self._module, f"{PARAMETERS[kind]}_{place}").requires_grad_(training)
         # Given no state, the module would allocate and clear one at every call.
         zeros = None if layer.states else torch.zeros(layer.state_shape(input_shape), dtype=dtype, device=device)
         self._zeros = {} if zeros is None else {name + "0": zeros for name in layer.state_names}
+
+    def to_held(self, values: HostArray) -> HostArray:
+        return values.T
+
+    def to_canonical(self, values: HostArray) -> HostArray:
+        return values.T
 
     def __call__(self, x: Tensor, states: Mapping[str, Tensor], packing: Packing | None) -> dict[str, Tensor]:
         """`x` and any initial states -> `y` and any final states. With `packing`, `x` and `y` are packed rows."""
@@ -103,3 +115,27 @@ class Recurrent:
         if self._layer.states:
             outputs.update(zip(self._layer.state_names, final if lstm else (final,), strict=True))
         return outputs
+
+
+class PaddedRecurrent:
+    """An `RNN` among layers that read the padding, so that it packs and unpacks within the step.
+
+    The indices are worked out once. `pack_padded_sequence` would sort on the host, and launch a copy for each length.
+    """
+
+    def __init__(self, recurrent: Recurrent, site: Site[RNN], device: torch.device) -> None:
+        assert site.lengths is not None
+        self._recurrent, self._shape, self._packing = recurrent, site.held_output, Packing(site.lengths, site.shape[0])
+        self.weights, self.statistics, self.notes = recurrent.weights, recurrent.statistics, recurrent.notes
+        self.to_held, self.to_canonical = recurrent.to_held, recurrent.to_canonical
+        rows, order = self._packing.indices()
+        self._rows, self._order, self._back = (
+            torch.as_tensor(one, device=device) for one in (rows, order, np.argsort(order))
+        )
+
+    def __call__(self, x: Tensor, states: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        ordered = {name: state.index_select(1, self._order) for name, state in states.items()}
+        outputs = self._recurrent(x.flatten(0, 1).index_select(0, self._rows), ordered, self._packing)
+        steps, batch, features = self._shape
+        y = x.new_zeros(steps * batch, features).index_copy_(0, self._rows, outputs.pop("y")).view(self._shape)
+        return {"y": y} | {name: state.index_select(1, self._back) for name, state in outputs.items()}

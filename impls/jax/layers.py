@@ -1,0 +1,44 @@
+"""Which function runs each layer other than an RNN."""
+
+from typing import Any
+
+from jax import Array
+
+from layerbench.impls import layers
+from layerbench.impls.base import Device, Unsupported
+from layerbench.impls.jax.conv import convolve
+from layerbench.impls.jax.dense import dense, embed, matmul
+from layerbench.impls.jax.pointwise import Named, activate, batch_norm, drop, merge
+from layerbench.impls.jax.pool import pool
+from layerbench.impls.jax.rearrange import pick_steps, reshape
+from layerbench.impls.sites import Site
+
+
+def apply_layer(site: Site[Any], weights: Named, x: Array, key: Array | None, device: Device) -> tuple[Array, Named]:
+    """The output, and any new moving statistics. Without a `key`, dropout is off."""
+    match layer := site.layer:
+        case layers.BatchNorm():
+            return batch_norm(site, weights, x)
+        case layers.Conv():
+            y = convolve(site, weights, x, device)
+        case layers.Pooling():
+            y = pool(site, x)
+        case layers.Dense():
+            y = dense(weights, x)
+        case layers.MatMul():
+            y = matmul(layer, weights, x)
+        case layers.Embedding():
+            y = embed(weights, x)
+        case layers.Activation():
+            y = activate(layer, x)
+        case layers.Dropout():
+            y = drop(x, layer.rate, key) if layer.rate and key is not None else x
+        case layers.Merge():
+            y = merge(layer, x)
+        case layers.Reshaping():
+            y = reshape(site, x)
+        case layers.Reverse() | layers.LastStep() | layers.Tail():
+            y = pick_steps(site, x)
+        case _:
+            raise Unsupported(f"JAX has no code here for {type(layer).__name__}. Try another impl.")
+    return y, {}

@@ -1,0 +1,71 @@
+"""The layers that leave each value in its place."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from layerbench.impls.layers import Activation, ActivationName, BatchNorm, Merge
+from layerbench.impls.sites import Site
+
+Named = dict[str, Array]
+FUNCTIONS: dict[ActivationName, Callable[[Array], Array]] = {
+    "linear": lambda x: x,
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+    "softmax": jax.nn.softmax,
+    "hard_sigmoid": jax.nn.hard_sigmoid,
+    "hard_sigmoid_v2": lambda x: jax.nn.hard_sigmoid(1.2 * x),
+    "elu": jax.nn.elu,
+    "selu": jax.nn.selu,
+    "softsign": jax.nn.soft_sign,
+    "softplus": jax.nn.softplus,
+}
+
+
+def widen(x: Array) -> Array:
+    """At least fp32. Inside a fused kernel the conversion moves no memory."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+@jax.custom_vjp
+def add_bias(x: Array, bias: Array) -> Array:
+    """A plain sum, which XLA fuses into the product before it. Only the bias's gradient is summed in fp32."""
+    return x + bias
+
+
+add_bias.defvjp(
+    lambda x, bias: (x + bias, None), lambda _, dy: (dy, widen(dy).sum(tuple(range(dy.ndim - 1))).astype(dy.dtype))
+)
+
+
+def activate(layer: Activation, x: Array) -> Array:
+    # ReLU is exact in any type, and a conversion could keep XLA from fusing it into the product before it.
+    return FUNCTIONS[layer.name](x if layer.name == "relu" else widen(x)).astype(x.dtype)
+
+
+def drop(x: Array, rate: float, key: Array) -> Array:
+    kept = jax.random.bernoulli(key, 1 - rate, x.shape)
+    return jnp.where(kept, widen(x) / (1 - rate), 0).astype(x.dtype)
+
+
+def batch_norm(site: Site[BatchNorm], weights: Named, x: Array) -> tuple[Array, Named]:
+    """The output, and in training the new moving statistics."""
+    layer, wide, axes = site.layer, widen(x), tuple(range(x.ndim - 1))
+    mean, variance, moved = weights["moving_mean"], weights["moving_variance"], {}
+    if site.training:
+        mean = wide.mean(axes)
+        variance = jnp.square(wide - mean).mean(axes)
+        batch = {"moving_mean": mean, "moving_variance": variance * (site.rows / max(site.rows - 1, 1))}
+        moved = {name: weights[name] + (1 - layer.momentum) * (batch[name] - weights[name]) for name in batch}
+    scale = jax.lax.rsqrt(variance + layer.epsilon) * widen(weights["gamma"])
+    return ((wide - mean) * scale + widen(weights["beta"])).astype(x.dtype), moved
+
+
+def merge(layer: Merge, x: Array) -> Array:
+    first, second = jnp.split(x, 2, -1)
+    if layer.mode == "multiply":
+        return first * second
+    return first + second if layer.mode == "sum" else (first + second) / 2

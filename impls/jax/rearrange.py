@@ -1,0 +1,33 @@
+"""The layers that move or pick values."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from layerbench.impls.layers import LastStep, Reshaping, Reverse, Tail
+from layerbench.impls.sites import Site, swapped
+
+
+def reshape(site: Site[Reshaping], x: Array) -> Array:
+    shape, time_first = site.held_output, not site.batch_first
+    samples = x.swapaxes(0, 1) if x.ndim == 3 and time_first else x
+    return samples.reshape(swapped(shape)).swapaxes(0, 1) if len(shape) == 3 and time_first else samples.reshape(shape)
+
+
+def _pick(site: Site[Reverse | LastStep | Tail], x: Array) -> Array:
+    layer, axis = site.layer, site.time_axis
+    if site.lengths is not None:
+        rows, live = site.picks()
+        y = x.reshape(-1, x.shape[-1])[rows]
+        return y if live is None else jnp.where(live, y, 0)
+    if isinstance(layer, Tail):
+        return jax.lax.slice_in_dim(x, -layer.steps, None, axis=axis)
+    return jnp.flip(x, axis) if isinstance(layer, Reverse) else jax.lax.index_in_dim(x, -1, axis, keepdims=False)
+
+
+def pick_steps(site: Site[Reverse | LastStep | Tail], x: Array) -> Array:
+    if isinstance(site.layer, LastStep) and site.layer.bidirectional:
+        forward, backward = jnp.split(x, 2, -1)
+        first = jax.lax.index_in_dim(backward, 0, site.time_axis, keepdims=False)
+        return jnp.concatenate([_pick(site, forward), first], -1)
+    return _pick(site, x)

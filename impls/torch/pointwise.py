@@ -1,0 +1,84 @@
+"""The layers that leave each value in its place."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from layerbench.impls.layers import Activation, ActivationName, BatchNorm, Dropout, Merge
+from layerbench.impls.torch.part import Part, channels_first, channels_last, zeros
+
+
+def _hard_sigmoid(x: Tensor) -> Tensor:
+    # The slope of PyTorch's own is a float32 constant.
+    return functional.hardtanh(x / 6 + 0.5, 0, 1) if x.dtype == torch.float64 else functional.hardsigmoid(x)
+
+
+FUNCTIONS: dict[ActivationName, Callable[[Tensor], Tensor]] = {
+    "linear": lambda x: x,
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "softmax": lambda x: channels_first(channels_last(x).softmax(-1)),
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_sigmoid_v2": lambda x: _hard_sigmoid(x * 1.2),
+    "elu": functional.elu,
+    "selu": functional.selu,
+    "softsign": functional.softsign,
+    "softplus": functional.softplus,
+}
+IN_PLACE: dict[ActivationName, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "tanh": torch.tanh_,
+    "sigmoid": torch.sigmoid_,
+}
+
+
+class ActivationPart(Part[Activation]):
+    def build(self) -> None:
+        self._function = FUNCTIONS[self.layer.name]
+
+    def overwrite_input(self) -> None:
+        self._function = IN_PLACE.get(self.layer.name, self._function)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._function(x)
+
+
+class DropoutPart(Part[Dropout]):
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.layer.rate) if self.site.training and self.layer.rate else x
+
+
+class BatchNormPart(Part[BatchNorm]):
+    """All four weights are at least float32, as under autocast. cuDNN takes no others."""
+
+    def build(self) -> None:
+        wide, shape = torch.promote_types(self.dtype, torch.float32), self.site.shape
+        self.weights = {name: self.parameter(one, wide) for name, one in self.layer.weight_shapes(shape).items()}
+        self.statistics = {
+            name: zeros(one, wide, self.device) for name, one in self.layer.statistic_shapes(shape).items()
+        }
+        self._lone = self.site.training and self.site.rows == 1
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows, rate = x.flatten(0, 1) if x.ndim == 3 else x, 1 - self.layer.momentum
+        mean, variance = self.statistics["moving_mean"], self.statistics["moving_variance"]
+        if self._lone:
+            # One value has no unbiased variance, and PyTorch would store NaN.
+            mean.lerp_(rows.detach().flatten().to(mean.dtype), rate)
+            variance.mul_(self.layer.momentum)
+        moving = (None, None) if self._lone else (mean, variance)
+        gamma, beta, training = self.weights["gamma"], self.weights["beta"], self.site.training
+        # What functional.batch_norm calls, once it has refused a lone value and an epsilon of zero.
+        y = torch.batch_norm(rows, gamma, beta, *moving, training, rate, self.layer.epsilon, not self._lone)
+        return y.view(x.shape) if x.ndim == 3 else y
+
+
+class MergePart(Part[Merge]):
+    def __call__(self, x: Tensor) -> Tensor:
+        first, second = channels_last(x).chunk(2, -1)
+        if self.layer.mode == "average":
+            return channels_first(torch.lerp(first, second, 0.5))
+        return channels_first(first * second if self.layer.mode == "multiply" else first + second)
