@@ -1,70 +1,125 @@
-"""cuDNN 9's RNN calls, through our own binding."""
+"""NVIDIA's libraries: cuDNN 9 through our own binding and cudnn-frontend, and cuBLASLt for dense layers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from layerbench.impls.base import Implementation, Prepared, Problem, Unsupported
+from layerbench.impls.base import Arrays, Prepared, Problem, Unsupported
+from layerbench.impls.cudnn.batch_norm import OVERFLOW, CudnnBatchNorm
 from layerbench.impls.cudnn.descriptors import ALGORITHMS, MAX_STEPS, Algorithm
+from layerbench.impls.cudnn.flags import Flags
 from layerbench.impls.cudnn.library import NOT_SUPPORTED, CudnnError
+from layerbench.impls.cudnn.ops import make_layer_op
 from layerbench.impls.cudnn.persistence import stepping_passes
 from layerbench.impls.cudnn.rnn import CudnnRnn
 from layerbench.impls.cudnn.stepwise import StepwiseRnn
-from layerbench.impls.engine.engine import Engine
+from layerbench.impls.engine.backend import open_backend
+from layerbench.impls.engine.chain import make_ops
+from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers
+from layerbench.impls.engine.op import Op, Setting
+from layerbench.impls.layers import RNN, Conv
+
+
+class CudnnEngine(Engine):
+    def results(self) -> Arrays:
+        if any(isinstance(stage.op, CudnnBatchNorm) and stage.op.overflowed() for stage in self.stages):
+            raise FloatingPointError(OVERFLOW)
+        return super().results()
 
 
 @dataclass(frozen=True)
-class Cudnn(Implementation):
-    """`algo=best` is settled by the harness's search among `candidates`."""
+class Cudnn(EngineImplementation):
+    """`algo` and `stepwise` are for RNNs, and `algo=best` is settled by the harness's search among `candidates`."""
 
     algo: Algorithm | Literal["best"] = "standard"
     stepwise: bool = False
     graph: bool = False
+    workspace_limit_mb: int = Flags.workspace_limit_mb
+    exhaustive_search: bool = False
+    deterministic: bool = False
+    batchnorm_spatial_persistent: bool = False
+    transfers: Transfers = "none"
+
+    def __post_init__(self) -> None:
+        self._flags()
+
+    def _flags(self) -> Flags:
+        return Flags(
+            self.workspace_limit_mb, self.exhaustive_search, self.deterministic, self.batchnorm_spatial_persistent
+        )
+
+    def _unsupported_rnn(self, layer: RNN, steps: int, variable_lengths: bool) -> str | None:
+        if layer.departure:
+            return f"cuDNN has no RNN with {layer.departure}. Try impl=scan."
+        if not self.stepwise:
+            return f"cuDNN takes at most {MAX_STEPS:,} steps. Try impl=scan." if steps > MAX_STEPS else None
+        if self.algo not in ("standard", "best"):
+            return "A call of one time step leaves nothing to persist across. Try impl.algo=standard."
+        if variable_lengths or layer.bidirectional:
+            return "A cell that is called step by step has one direction and one length. Try impl.stepwise=false."
+        return None
 
     def unsupported(self, problem: Problem) -> str | None:
         network = problem.network
         if problem.device == "cpu":
             return "cudnn runs only on a GPU. Try device=gpu."
-        if not self.stepwise:
-            return (
-                f"cuDNN takes at most {MAX_STEPS:,} steps. Try impl=scan."
-                if network.input_shape[0] > MAX_STEPS
-                else None
-            )
-        if self.algo not in ("standard", "best"):
-            return "A call of one time step leaves nothing to persist across. Try impl.algo=standard."
-        if network.lengths is not None or any(layer.bidirectional for layer in network.layers):
-            return "A cell that is called step by step has one direction and one length. Try impl.stepwise=false."
-        return None
+        if not network.recurrent and self.stepwise:
+            return "This network has no RNN to call step by step. Try impl.stepwise=false."
+        if not network.recurrent and self.algo not in ("standard", "best"):
+            return f"{self.algo} is an algorithm for RNNs, and this network has none. Try impl.algo=standard."
+        reasons = (
+            self._unsupported_rnn(layer, shape[0], network.lengths_at(index) is not None)
+            for index, (_, layer, shape) in enumerate(network.walk())
+            if isinstance(layer, RNN)
+        )
+        return next(filter(None, reasons), None)
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
-        return [{"algo": algo} for algo in (["standard"] if self.stepwise else ALGORITHMS) if self.algo == "best"]
+        """An exhaustive search is made here and kept on disk, so that the process that is measured only reads it."""
+        network = problem.network_before_loss
+        searches = self.exhaustive_search and any(isinstance(layer, Conv) for layer in network.layers)
+        if searches:
+            backend, make_op = open_backend("gpu", problem.dtype, 0), replace(self, algo="standard").make_op
+            wants_dx = problem.mode == "forward_backward" and not network.takes_tokens
+            make_ops(backend, network, make_op, problem.training, wants_dx)
+        if self.algo == "best" and network.recurrent:
+            return [{"algo": algo} for algo in (["standard"] if self.stepwise else ALGORITHMS)]
+        return [{}] if searches else []
 
-    def prepare(self, problem: Problem) -> Prepared:
+    def _refusal(self, error: CudnnError) -> Exception:
+        if error.status not in NOT_SUPPORTED:
+            return error
+        advice = "impl=scan" if self.algo == "standard" else "impl.algo=best"
+        return Unsupported(f"cudnn {self.algo} cannot run this case ({error}). Try {advice}.")
+
+    def make_op(self, setting: Setting[Any]) -> Op:
+        if not isinstance(setting.layer, RNN):
+            return make_layer_op(setting, self._flags())
+        if reason := self._unsupported_rnn(setting.layer, setting.input_shape[0], setting.variable_lengths):
+            raise Unsupported(reason)
         if self.algo == "best":
             raise ValueError("algo=best must be settled by a search before it is prepared")
         try:
-            engine = Engine(
-                problem, StepwiseRnn if self.stepwise else partial(CudnnRnn, algorithm=self.algo), self.graph
-            )
-            if not self.graph:
+            return StepwiseRnn(setting) if self.stepwise else CudnnRnn(setting, self.algo)
+        except CudnnError as error:
+            raise self._refusal(error) from None
+
+    def prepare(self, problem: Problem) -> Prepared:
+        try:
+            engine = CudnnEngine(problem, self.make_op, self.graph, self.transfers)
+            if problem.network.recurrent and not self.graph:
                 # A refusal can come as late as the backward pass.
                 engine.step()
                 engine.wait()
         except CudnnError as error:
-            if error.status not in NOT_SUPPORTED:
-                raise
-            advice = "impl=scan" if self.algo == "standard" else "impl.algo=best"
-            raise Unsupported(f"cudnn {self.algo} cannot run this case ({error}). Try {advice}.") from None
+            raise self._refusal(error) from None
         if self.algo != "standard":
             self._refuse_fallback(engine, problem)
         return engine
 
     def _refuse_fallback(self, engine: Engine, problem: Problem) -> None:
         for stage in engine.stages:
-            assert isinstance(stage.op, CudnnRnn)
-            stepping = stepping_passes(stage.op, stage.tensors)
+            stepping = stepping_passes(stage.op, stage.tensors) if isinstance(stage.op, CudnnRnn) else []
             if len(stepping) == 1 + problem.training:
                 raise Unsupported(
                     f"cuDNN accepts {self.algo} for this case, but launches kernels for each time step as its "

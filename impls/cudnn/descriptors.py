@@ -24,6 +24,7 @@ MATH_TYPES: dict[DType, int] = {
     "bf16": TENSOR_OP_MATH,
 }
 TIME_MAJOR_PADDED, TIME_MAJOR_PACKED = 0, 1
+NHWC = 1
 MAX_STEPS = 65535
 
 
@@ -69,4 +70,11 @@ def sequence_descriptor(shape: Shape, dtype: DType, lengths: Sequence[int] | Non
 def state_descriptor(shape: Shape, dtype: DType) -> Object:
     descriptor, strides = Object("TensorDescriptor"), (shape[1] * shape[2], shape[2], 1)
     call("SetTensorNdDescriptor", descriptor, DATA_TYPES[dtype], 3, _ints(shape), _ints(strides))
+    return descriptor
+
+
+def image_descriptor(shape: Shape, dtype: DType) -> Object:
+    """For (batch, height, width, channels)."""
+    descriptor, (batch, height, width, channels) = Object("TensorDescriptor"), shape
+    call("SetTensor4dDescriptor", descriptor, NHWC, DATA_TYPES[dtype], batch, channels, height, width)
     return descriptor

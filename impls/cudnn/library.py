@@ -9,7 +9,7 @@ from layerbench.impls.base import Unavailable
 from layerbench.impls.engine.backend import Call
 from layerbench.impls.engine.libraries import address, load_library
 
-NOT_SUPPORTED = range(3000, 4000)
+BAD_PARAM, NOT_SUPPORTED = range(2000, 3000), range(3000, 4000)
 
 
 class CudnnError(RuntimeError):
@@ -34,6 +34,11 @@ def _library() -> ctypes.CDLL:
             f"cuDNN {library.cudnnGetVersion()} was found, but version 9 is needed. Install a CUDA extra."
         )
     return library
+
+
+def library_handle() -> int:
+    """As `dlopen` gave it."""
+    return _library()._handle
 
 
 def cudnn_version() -> str:

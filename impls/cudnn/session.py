@@ -1,0 +1,46 @@
+"""What the ops on one stream share. They run one after another, so one handle and one workspace serve them all."""
+
+from ctypes import c_void_p
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from layerbench.impls.cudnn.library import Object, call
+from layerbench.impls.engine.backend import Array
+from layerbench.impls.engine.gpu import GpuBackend
+from layerbench.impls.engine.op import Op, Setting
+
+
+class Workspace:
+    """Ops reserve when they are made, and take the memory when they bind, so a chain allocates it once."""
+
+    def __init__(self) -> None:
+        self._reserved = 0
+        self._memory: Array | None = None
+
+    def reserve(self, size: int) -> None:
+        self._reserved = max(self._reserved, size)
+
+    def memory(self, backend: GpuBackend) -> Array:
+        if self._memory is None or self._memory.size < self._reserved:
+            # Never empty: some plans that need no workspace still refuse a null address.
+            self._memory = backend.zeros((max(self._reserved, 1),), "byte")
+        return self._memory
+
+
+_sessions: WeakKeyDictionary[GpuBackend, tuple[Object, Workspace]] = WeakKeyDictionary()
+
+
+class SessionOp(Op):
+    def __init__(self, setting: Setting[Any]) -> None:
+        assert isinstance(setting.backend, GpuBackend)
+        self.setting, self.backend, self.remarks = setting, setting.backend, list[str]()
+        if self.backend not in _sessions:
+            _sessions[self.backend] = Object(), Workspace()
+        self.handle, self.workspace = _sessions[self.backend]
+        self.follow_stream()
+
+    def follow_stream(self) -> None:
+        call("SetStream", self.handle, c_void_p(self.backend.stream))
+
+    def notes(self) -> list[str]:
+        return self.remarks
