@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from layerbench.impls.base import Prepared, Problem, Unsupported
+from layerbench.impls.cuda.basic import make_basic_op
 from layerbench.impls.cuda.conv.op import ConvOp, Kernel, no_tensor_cores
 from layerbench.impls.cuda.conv.tiling import Chip
 from layerbench.impls.cuda.conv.work import Product, Work
@@ -49,8 +50,6 @@ class Cuda(EngineImplementation):
 
     def make_op(self, setting: Setting[Any]) -> Op:
         if not isinstance(setting.layer, RNN | Product):
-            from layerbench.impls.cuda.basic import make_basic_op
-
             return make_basic_op(setting)
         if driver.attribute("major") < 8:
             raise Unsupported("Our kernels need compute capability 8.0 or later. Try impl=cudnn.")

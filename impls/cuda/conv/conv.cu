@@ -29,8 +29,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Arguments a) 
   deliver<1>(a, row, n, [&](unsigned place) {
     wide sum = 0;
     for (unsigned k = first; k < min(first + SHARE, K); ++k)
-      sum += widen(left.finish(left.fetch(row * POOLED_ROWS + place, k)).at[0]) *
-             widen(right.finish(right.fetch(n, k)).at[0]);
+      sum += widen(left.finish(left.fetch(row * POOLED_ROWS + place, k)).get(0)) *
+             widen(right.finish(right.fetch(n, k)).get(0));
     return Pack<wide, 1>{{sum}};
   });
 }

@@ -47,12 +47,14 @@ class Sums {
   }
 
   DEVICE void store(wide* tile) const {
-    wide* const own = tile + (part * TILE_M + first_m + threadIdx.x % 32 / 4) * SUMS_PITCH + first_n + threadIdx.x % 4 * 2;
+    wide* const own =
+        tile + (part * TILE_M + first_m + threadIdx.x % 32 / 4) * SUMS_PITCH + first_n + threadIdx.x % 4 * 2;
     UNROLL
     for (int i = 0; i < 2 * DOWN; ++i) {
       UNROLL
       for (int j = 0; j < 2 * ACROSS; ++j)
-        *(Pack<wide, 2>*)(own + 8 * i * SUMS_PITCH + 8 * j) = {{sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]}};
+        *(Pack<wide, 2>*)(own + 8 * i * SUMS_PITCH +
+                          8 * j) = {{sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]}};
     }
   }
 };

@@ -43,16 +43,34 @@ DEVICE Pack<T, RUN> load(const T* from) {
   return *(const Pack<T, RUN>*)from;
 }
 
+// Small values stay together in words. The compiler would part them as they arrive, and so wait for the load.
+template <class T, int RUN, bool IN_WORDS = sizeof(T) < 4 && sizeof(T) * RUN >= 4>
+struct Run : Pack<T, RUN> {
+  DEVICE T get(int i) const { return this->at[i]; }
+  DEVICE void set(int i, T x) { this->at[i] = x; }
+};
+template <class T, int RUN>
+struct Run<T, RUN, true> : Pack<unsigned, RUN * sizeof(T) / 4> {
+  static constexpr unsigned BITS = 8 * sizeof(T), EACH_WORD = 32 / BITS, MASK = (1u << BITS) - 1;
+  DEVICE T get(int i) const { return this->at[i / EACH_WORD] >> i % EACH_WORD * BITS & MASK; }
+  DEVICE void set(int i, T x) {
+    const unsigned shift = i % EACH_WORD * BITS;
+    this->at[i / EACH_WORD] = (this->at[i / EACH_WORD] & ~(MASK << shift)) | unsigned(x) << shift;
+  }
+};
+
 template <int RUN, class T>
-DEVICE Pack<T, RUN> load_if(bool wanted, const T* from, unsigned offset) {
-  return wanted ? load<RUN>(from + offset) : Pack<T, RUN>{};
+DEVICE Run<T, RUN> load_if(bool wanted, const T* from, unsigned offset) {
+  Run<T, RUN> values = {};
+  if (wanted) values = *(const Run<T, RUN>*)(from + offset);
+  return values;
 }
 
 DEVICE unsigned group() { return GROUPS > 1 ? blockIdx.z : 0; }
 
 // The input that a (tap, channel) meets at an output pixel. One more column, of ones, gives the bias's gradient.
 template <int RUN>
-DEVICE Pack<value, RUN> fetch_input(const Arguments& a, unsigned pixel, unsigned column) {
+DEVICE Run<value, RUN> fetch_input(const Arguments& a, unsigned pixel, unsigned column) {
   const unsigned window = pixel / PLACES, place = pixel % PLACES, tap = column / GROUP_CHANNELS;
   const unsigned image = window / (POOLED_H * POOLED_W), within = window % (POOLED_H * POOLED_W);
   const unsigned top = (within / POOLED_W * POOL_H + place / POOL_W) * STRIDE_H - TOP;
@@ -63,12 +81,12 @@ DEVICE Pack<value, RUN> fetch_input(const Arguments& a, unsigned pixel, unsigned
   const unsigned offset = corner + ((down * WIDTH + across) * CHANNELS + column % GROUP_CHANNELS);
   const bool inside = pixel < PIXELS && column < COLUMNS && top + down < HEIGHT && left + across < WIDTH;
   auto values = load_if<RUN>(inside, a.x, X_FLIPPED ? column * PIXELS + pixel : offset);
-  if (PASS == WEIGHTS && BIAS && column == COLUMNS) values.at[0] = narrow(1);
+  if (PASS == WEIGHTS && BIAS && column == COLUMNS) values.set(0, narrow(1));
   return values;
 }
 
 template <int RUN>
-DEVICE Pack<value, RUN> fetch_weights(const Arguments& a, bool inside, unsigned column, unsigned filter) {
+DEVICE Run<value, RUN> fetch_weights(const Arguments& a, bool inside, unsigned column, unsigned filter) {
   return load_if<RUN>(inside, a.kernel,
                       W_FLIPPED ? filter * COLUMNS + column : column * FILTERS + group() * GROUP_FILTERS + filter);
 }
@@ -76,8 +94,8 @@ DEVICE Pack<value, RUN> fetch_weights(const Arguments& a, bool inside, unsigned 
 // The gradient of the convolution's own output, from that of the activation's or the pooling's.
 template <int RUN>
 struct Gradient {
-  Pack<value, RUN> dy, y;
-  Pack<unsigned char, RUN> winners;
+  Run<value, RUN> dy, y;
+  Run<unsigned char, RUN> winners;
   unsigned place;
 
   static DEVICE Gradient fetch(const Arguments& a, bool inside, unsigned window, unsigned place, unsigned filter) {
@@ -86,12 +104,12 @@ struct Gradient {
             load_if<RUN>(PLACES > 1 && inside, a.winners, offset), place};
   }
 
-  DEVICE Pack<value, RUN> finish() const {
-    Pack<value, RUN> values = dy;
+  DEVICE Run<value, RUN> finish() const {
+    Run<value, RUN> values = dy;
     UNROLL
     for (int i = 0; i < RUN; ++i) {
-      if (READS_Y) values.at[i] = narrow(widen(dy.at[i]) * slope<ACTIVATION>(widen(y.at[i])));
-      if (PLACES > 1 && winners.at[i] != place) values.at[i] = 0;
+      if (READS_Y) values.set(i, narrow(widen(dy.get(i)) * slope<ACTIVATION>(widen(y.get(i)))));
+      if (PLACES > 1 && winners.get(i) != place) values.set(i, 0);
     }
     return values;
   }
@@ -100,8 +118,8 @@ struct Gradient {
 template <int RUN>
 struct Operand {
   const Arguments& a;
-  static DEVICE Pack<value, RUN> finish(const Pack<value, RUN>& values) { return values; }
-  static DEVICE Pack<value, RUN> finish(const Gradient<RUN>& gradient) { return gradient.finish(); }
+  static DEVICE Run<value, RUN> finish(const Run<value, RUN>& values) { return values; }
+  static DEVICE Run<value, RUN> finish(const Gradient<RUN>& gradient) { return gradient.finish(); }
 };
 
 template <int RUN>
@@ -118,8 +136,8 @@ struct Left : Operand<RUN> {
       // Above or to the left of the output, these wrap round to beyond it.
       const unsigned down = within / WIDTH + TOP - tap / TAPS_W * DILATION_H, row = down / STRIDE_H;
       const unsigned across = within % WIDTH + LEFT - tap % TAPS_W * DILATION_W, column = across / STRIDE_W;
-      const bool inside = m < M && k < K && down % STRIDE_H == 0 && across % STRIDE_W == 0 &&
-                          row < POOLED_H * POOL_H && column < POOLED_W * POOL_W;
+      const bool inside = m < M && k < K && down % STRIDE_H == 0 && across % STRIDE_W == 0 && row < POOLED_H * POOL_H &&
+                          column < POOLED_W * POOL_W;
       const unsigned window = (image * POOLED_H + row / POOL_H) * POOLED_W + column / POOL_W;
       return Gradient<RUN>::fetch(this->a, inside, window, row % POOL_H * POOL_W + column % POOL_W, k % GROUP_FILTERS);
     }

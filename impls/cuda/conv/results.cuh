@@ -18,7 +18,7 @@ DEVICE void write_result(const Arguments& a, unsigned row, unsigned n, Pack<wide
   Pack<value, RUN> values;
   UNROLL
   for (int i = 0; i < RUN; ++i) {
-    values.at[i] = narrow(PASS == FORWARD ? activate<ACTIVATION>(sums.at[i] + widen(bias.at[i])) : sums.at[i]);
+    values.at[i] = narrow(PASS == FORWARD ? activate<ACTIVATION>(sums.at[i] + widen(bias.get(i))) : sums.at[i]);
     if (ACTIVATION == ACT_RELU && !(widen(values.at[i]) > 0)) winners.at[i] = NO_PLACE;
   }
   const bool is_bias = PASS == WEIGHTS && BIAS && row == COLUMNS;

@@ -45,7 +45,7 @@ class Tile {
       UNROLL
       for (int j = 0; j < RUN; ++j) values.at[j] = __uint_as_float(tf32_bits(values.at[j]));
 #endif
-      *(Pack<value, RUN>*)(tile + line(i) * PITCH + along(i)) = values;
+      *(Run<value, RUN>*)(tile + line(i) * PITCH + along(i)) = values;
     }
   }
 };

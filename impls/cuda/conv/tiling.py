@@ -15,6 +15,7 @@ LEAST_STEPS = 4
 """Along k, for a block that shares a sum with others."""
 BLOCKS_WANTED = 3
 """For each multiprocessor, so that some multiply while others wait."""
+RESIDENT_THREADS = 512
 MAX_SPLITS = 65535
 MAX_LOADS = 16
 """Of one operand in one step, for each thread."""
@@ -36,7 +37,10 @@ def _power_of_two(n: int, least: int, most: int) -> int:
 
 @dataclass(frozen=True)
 class Tiling:
-    """A block's tile is m × n, and takes k terms at a step. Each of `splits` blocks takes `share` terms in all."""
+    """A block's tile is m × n, and takes k terms at a step. Each of `splits` blocks takes `share` terms in all.
+
+    The compiler is to leave registers for `resident` blocks on a multiprocessor.
+    """
 
     rung: Rung
     m: int
@@ -48,6 +52,7 @@ class Tiling:
     patch: int = 4
     splits: int = 1
     share: int = 0
+    resident: int = 1
 
     @property
     def threads(self) -> int:
@@ -95,7 +100,7 @@ def with_tile(rung: Rung, sizes: Sizes, dtype: DType, m: int, n: int) -> Tiling:
     runs = max(m // sizes.left_run, n // sizes.right_run)
     while tiling.k > max(step * warps_k, 16 // item) and runs * tiling.k > MAX_LOADS * tiling.threads:
         tiling = replace(tiling, k=tiling.k // 2)
-    return tiling.split(sizes, 1)
+    return replace(tiling, resident=max(RESIDENT_THREADS // tiling.threads, 1)).split(sizes, 1)
 
 
 def _edge(size: int, most: int) -> int:

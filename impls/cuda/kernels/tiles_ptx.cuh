@@ -5,7 +5,11 @@ DEVICE char* shared_memory() {
   return memory;
 }
 
-// Four 8 x 16-byte matrices. Lane 8 i + r points at row r of matrix i, and lane 4 r + w gets word w of each one's row r.
+// As __syncthreads(), but warps may come to it at different places in the code.
+DEVICE void meet() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
+// Four 8 x 16-byte matrices. Lane 8 i + r points at row r of matrix i, and lane 4 r + w gets word w of each one's row
+// r.
 template <bool TRANSPOSED>
 DEVICE Words<4> load_matrices(const void* row) {
   Words<4> v;

@@ -16,12 +16,13 @@
 // Lane 4g + q holds rows PER_LANE g + j: sums[j / 2][tile][2 (j % 2) + i] is unit 8 tile + 2q + i.
 template <int LAYER>
 struct Sums {
-  static constexpr int TILES = tiles_of(LAYER), UNITS_AT = units_at(LAYER);
+  static constexpr int TILES = tiles_of(LAYER);
+  const char* units;
   float sums[ROW_TILES][TILES][4];
 
   // `which` is 0 for the bias, 1 for the scale and 2 for the shift.
-  static DEVICE Words<2> of_units(int which, int tile) {
-    return *(const Words<2>*)(shared_memory() + UNITS_AT + 32 * (which * TILES + tile) + threadIdx.x % 4 * 8);
+  DEVICE Words<2> of_units(int which, int tile) const {
+    return *(const Words<2>*)(units + 32 * (which * TILES + tile));
   }
 
   DEVICE void start() {
@@ -47,13 +48,13 @@ struct Sums {
 
   // Rows j and j + 1 of the lane's, for an even j.
   DEVICE void activated(int row_tile, int tile, float (&out)[4]) const {
-    constexpr Layer layer = layer_at(LAYER);
+    constexpr int ACTIVATION = layer_at(LAYER).activation;
+    constexpr bool NORMED = layer_at(LAYER).after.gamma >= 0;
     const Words<2> scale = of_units(1, tile), shift = of_units(2, tile);
     UNROLL
     for (int i = 0; i < 4; ++i) {
-      out[i] = activate<layer.activation>(sums[row_tile][tile][i]);
-      if (layer.after.gamma >= 0)
-        out[i] = out[i] * __uint_as_float(scale.word[i % 2]) + __uint_as_float(shift.word[i % 2]);
+      out[i] = activate<ACTIVATION>(sums[row_tile][tile][i]);
+      if (NORMED) out[i] = out[i] * __uint_as_float(scale.word[i % 2]) + __uint_as_float(shift.word[i % 2]);
     }
   }
 
@@ -68,7 +69,8 @@ struct Sums {
       } else {
         activated(i, 2 * step, a);
         if (2 * step + 1 < TILES) activated(i, smaller(2 * step + 1, TILES - 1), b);
-        inputs[i] = {{narrow_pair(a[0], a[1]), narrow_pair(a[2], a[3]), narrow_pair(b[0], b[1]), narrow_pair(b[2], b[3])}};
+        inputs[i] = {
+            {narrow_pair(a[0], a[1]), narrow_pair(a[2], a[3]), narrow_pair(b[0], b[1]), narrow_pair(b[2], b[3])}};
       }
     }
   }
@@ -87,9 +89,7 @@ DEVICE unsigned input_word(const char* at, int input) {
 template <bool LAST>
 DEVICE void add_input_chunk(Sums<0>& sums, Stream& stream, int chunk) {
   constexpr int STEPS = LAST ? steps_of(0) - (INPUT_CHUNKS - 1) * INPUT_STEPS : INPUT_STEPS;
-  const char* const stage = stream.take<0>(chunk);
-  if (!is_worker()) return;
-  if (chunk == 0) sums.start();
+  const char* const stage = stream.take<!LAST>();
   const unsigned first_row = threadIdx.x % 32 / 4 * Rows::PER_LANE, quarter = threadIdx.x % 4;
   const char* const own = stage + INPUT_AT + threadIdx.x / 32 * WARP_ROWS * ROW_BYTES;
   UNROLL
@@ -105,28 +105,41 @@ DEVICE void add_input_chunk(Sums<0>& sums, Stream& stream, int chunk) {
   }
 }
 
-template <int LAYER>
-DEVICE void finish_from(const Sums<LAYER>& done, Stream& stream, value* y, int64 rows_left) {
-  if constexpr (LAYER + 1 < DEPTH) {
-    constexpr int STEPS = steps_of(LAYER + 1), CHUNK_STEPS = chunk_steps(LAYER + 1);
-    Sums<LAYER + 1> next;
-    UNROLL
-    for (int first = 0; first < STEPS; first += CHUNK_STEPS) {
-      const char* const stage = stream.take<LAYER + 1>(first / CHUNK_STEPS);
-      if (!is_worker()) continue;
-      if (first == 0) next.start();
-      UNROLL
-      for (int step = first; step < smaller(first + CHUNK_STEPS, STEPS); ++step) {
-        Words<4> inputs[ROW_TILES];
-        done.give(inputs, step);
-        next.add(inputs, stage, step - first);
-      }
+// `next` has the shape of layer NEXT. Its layer's biases follow those of `done`'s.
+template <int NEXT, class Done, class Next>
+DEVICE void run_layer(const Done& done, Next& next, Stream& stream) {
+  constexpr int STEPS = steps_of(NEXT), CHUNK_STEPS = chunk_steps(NEXT);
+  next.units = done.units + 3 * 32 * Done::TILES;
+  const char* stage;
+  UNROLL
+  for (int step = 0; step < STEPS; ++step) {
+    if (step % CHUNK_STEPS == 0) stage = stream.take<false>();
+    if (step == 0) next.start();
+    Words<4> inputs[ROW_TILES];
+    done.give(inputs, step);
+    next.add(inputs, stage, step % CHUNK_STEPS);
+  }
+}
+
+// Like layers share their code, which keeps it short to compile and to fetch.
+template <int LAYER, class Done>
+DEVICE void finish_from(Done& done, Stream& stream, value* y, int64 rows_left) {
+  if constexpr (constexpr int REPEATS = repeats_after(LAYER); REPEATS > 0) {
+#pragma unroll 1
+    for (int i = 0; i < REPEATS; ++i) {
+      Done next;
+      run_layer<LAYER + 1>(done, next, stream);
+      done = next;
     }
-    finish_from(next, stream, y, rows_left);
-  } else if (is_worker()) {
+    finish_from<LAYER + REPEATS>(done, stream, y, rows_left);
+  } else if constexpr (LAYER + 1 < DEPTH) {
+    Sums<LAYER + 1> next;
+    run_layer<LAYER + 1>(done, next, stream);
+    finish_from<LAYER + 1>(next, stream, y, rows_left);
+  } else {
     constexpr int UNITS = layer_at(LAYER).units;
     UNROLL
-    for (int i = 0; i < ROW_TILES * done.TILES; ++i) {
+    for (int i = 0; i < ROW_TILES * Done::TILES; ++i) {
       float out[4];
       done.activated(i % ROW_TILES, i / ROW_TILES, out);
       UNROLL
@@ -139,13 +152,22 @@ DEVICE void finish_from(const Sums<LAYER>& done, Stream& stream, value* y, int64
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) mlp_forward(int64 rows, value* y, const value* x, const char* packed) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    mlp_forward(int64 rows, value* y, const value* x, const char* packed) {
   constexpr int UNITS = layer_at(DEPTH - 1).units;
   const int64 first_row = ((int64)blockIdx.x * WORKERS + threadIdx.x / 32) * WARP_ROWS;
   Stream stream(packed, x, first_row, rows);
-  Sums<0> sums;
+  if (!is_worker()) {
+#pragma unroll 1
+    for (int chunk = 0; chunk < CHUNKS; ++chunk) stream.take<true>();
+    return;
+  }
+  // The first biases are wanted before they have come to shared memory.
+  Sums<0> sums{packed + threadIdx.x % 4 * 8};
+  sums.start();
+  sums.units = shared_memory() + threadIdx.x % 4 * 8;
 #pragma unroll 1
   for (int chunk = 0; chunk < INPUT_CHUNKS - 1; ++chunk) add_input_chunk<false>(sums, stream, chunk);
   add_input_chunk<true>(sums, stream, INPUT_CHUNKS - 1);
-  finish_from(sums, stream, y + first_row * UNITS, rows - first_row);
+  finish_from<0>(sums, stream, y + first_row * UNITS, rows - first_row);
 }

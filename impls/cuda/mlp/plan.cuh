@@ -30,6 +30,15 @@ constexpr int INPUT_STEPS = 4, ROW_BYTES = 144;
 constexpr int chunk_steps(int layer) { return layer ? STAGE_BYTES / step_bytes(layer) : INPUT_STEPS; }
 constexpr int chunks_of(int layer) { return divide_up(steps_of(layer), chunk_steps(layer)); }
 
+// Whether a layer can run the code of the one before it, on what that code gave.
+constexpr bool repeats(int index) {
+  if (index < 1 || index >= DEPTH) return false;
+  const Layer own = layer_at(index), last = layer_at(index - 1);
+  return own.units == last.units && own.activation == last.activation &&
+         (own.after.gamma < 0) == (last.after.gamma < 0);
+}
+constexpr int repeats_after(int layer) { return repeats(layer + 1) ? 1 + repeats_after(layer + 1) : 0; }
+
 constexpr int units_at(int layer) { return layer ? units_at(layer - 1) + 3 * 8 * 4 * tiles_of(layer - 1) : 0; }
 constexpr int UNITS_BYTES = units_at(DEPTH);
 constexpr int fragments_at(int layer) {

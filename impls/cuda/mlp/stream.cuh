@@ -4,56 +4,78 @@ constexpr int WARP_ROWS = 16 * ROW_TILES, PITCH = layer_at(0).inputs * sizeof(va
 constexpr int INPUT_AT = INPUT_STEPS * step_bytes(0), INPUT_CHUNKS = chunks_of(0);
 static_assert(INPUT_AT + WORKERS * WARP_ROWS * ROW_BYTES <= STAGE_BYTES, "op.py and stream.cuh disagree");
 
+constexpr int chunks_before(int layer) { return layer ? chunks_before(layer - 1) + chunks_of(layer - 1) : 0; }
+constexpr int CHUNKS = chunks_before(DEPTH), INPUT_FRAGMENTS_END = fragments_at(1);
+
+struct ChunkSizes {
+  int bytes[CHUNKS - INPUT_CHUNKS];
+};
+constexpr ChunkSizes later_chunks() {
+  ChunkSizes sizes = {};
+  for (int layer = 1, chunk = 0; layer < DEPTH; ++layer)
+    for (int left = steps_of(layer); left > 0; left -= chunk_steps(layer))
+      sizes.bytes[chunk++] = smaller(left, chunk_steps(layer)) * step_bytes(layer);
+  return sizes;
+}
+__constant__ const ChunkSizes LATER_CHUNKS = later_chunks();
+
 DEVICE bool is_worker() { return 32 * WORKERS == THREADS || threadIdx.x < 32 * WORKERS; }
 
 // Rows may start anywhere, so each is copied from the 16-byte boundary before it. A lane's rows are neighbours, which
 // makes the shift the same for the eight rows that a warp reads at once, and so keeps them in different banks.
 struct Rows {
-  static constexpr int PER_LANE = 2 * ROW_TILES, PIECES = PITCH % 16 ? 9 : 8;
+  static constexpr int PER_LANE = 2 * ROW_TILES;
   static DEVICE unsigned place(unsigned row) { return (row % PER_LANE * 8 + row / PER_LANE) * ROW_BYTES; }
   static DEVICE unsigned shift(unsigned row) { return row * PITCH % 16; }
 };
 
 class Stream {
+  static constexpr int REACH = WARP_ROWS * PITCH + 2 * ROW_BYTES;
   const char *const packed, *const input;
   const int input_bytes;
   char* const ring = shared_memory() + UNITS_BYTES;
-  unsigned filling = 0, using_ = 0;
+  unsigned asked = 0;
+  int next_byte = UNITS_BYTES;
 
-  static DEVICE void copy(char* to, const char* from, int bytes, int most) {
-    UNROLL
-    for (int done = 0; done < most; done += 16 * THREADS)
-      if (const int at = done + 16 * threadIdx.x; at < bytes) start_wide_copy(to + at, from + at, 16);
+  static DEVICE void copy(char* to, const char* from, int bytes) {
+#pragma unroll 1
+    for (int at = 16 * threadIdx.x; at < bytes; at += 16 * THREADS) start_wide_copy(to + at, from + at, 16);
   }
 
+  // Eight lanes take a row's 128 bytes. Eight rows on, the shift is the same, so the addresses differ by constants.
+  template <bool NEAR_END>
   DEVICE void copy_input(char* stage, int chunk) const {
     char* const own = stage + INPUT_AT + threadIdx.x / 32 * WARP_ROWS * ROW_BYTES;
+    const unsigned lane = threadIdx.x % 32;
+    const auto copy_piece = [&](unsigned row, unsigned piece, unsigned eights) {
+      const int at = int(row * PITCH - Rows::shift(row) + piece) + 128 * chunk, further = 8 * eights * PITCH;
+      start_wide_copy(own + Rows::place(row) + piece + 8 * eights / Rows::PER_LANE * ROW_BYTES, input + at + further,
+                      NEAR_END ? min(max(input_bytes - at - further, 0), 16) : 16);
+    };
     UNROLL
-    for (int first = 0; first < WARP_ROWS * Rows::PIECES; first += 32) {
-      const unsigned i = first + threadIdx.x % 32, row = i / Rows::PIECES, piece = i % Rows::PIECES * 16;
-      const int at = int(row * PITCH - Rows::shift(row) + piece) + 128 * chunk;
-      if (first + 32 <= WARP_ROWS * Rows::PIECES || row < WARP_ROWS)
-        start_wide_copy(own + Rows::place(row) + piece, input + at, min(max(input_bytes - at, 0), 16));
-    }
+    for (int i = 0; i < WARP_ROWS / 4; ++i) copy_piece(lane / 8 + i % 2 * 4, lane % 8 * 16, i / 2);
+    if (PITCH % 16 && lane < WARP_ROWS) copy_piece(lane, 128, 0);
   }
 
-  // `chunk` counts from this layer's first, and may lie in a later layer or past the last.
-  template <int LAYER>
-  DEVICE void start(char* stage, int chunk) const {
-    if constexpr (LAYER < DEPTH) {
-      constexpr int CHUNKS = chunks_of(LAYER), AT = fragments_at(LAYER), ALL = steps_of(LAYER) * step_bytes(LAYER);
-      constexpr int BYTES = smaller(chunk_steps(LAYER) * step_bytes(LAYER), ALL);
-      if (chunk >= CHUNKS) return start<LAYER + 1>(stage, chunk - CHUNKS);
-      if (LAYER == 0 && is_worker()) copy_input(stage, chunk);
-      copy(stage, packed + AT + chunk * BYTES, min(ALL - chunk * BYTES, BYTES), BYTES);
+  // MAY_BE_INPUT is false once every chunk of the first layer has been asked for.
+  template <bool MAY_BE_INPUT>
+  DEVICE void fill() {
+    char* const stage = ring + asked % STAGES * STAGE_BYTES;
+    if (MAY_BE_INPUT && asked < INPUT_CHUNKS) {
+      if (is_worker()) input_bytes < REACH ? copy_input<true>(stage, asked) : copy_input<false>(stage, asked);
+      const int bytes = min(INPUT_FRAGMENTS_END - next_byte, INPUT_AT);
+      UNROLL
+      for (int done = 0; done < INPUT_AT; done += 16 * THREADS)
+        if (const int at = done + 16 * threadIdx.x; at < bytes)
+          start_wide_copy(stage + at, packed + next_byte + at, 16);
+      next_byte += bytes;
+    } else if (asked < CHUNKS) {
+      const int bytes = LATER_CHUNKS.bytes[asked - INPUT_CHUNKS];
+      copy(stage, packed + next_byte, bytes);
+      next_byte += bytes;
     }
-  }
-
-  template <int LAYER>
-  DEVICE void fill(int chunk) {
-    start<LAYER>(ring + filling * STAGE_BYTES, chunk);
     end_copy_group();
-    filling = filling == STAGES - 1 ? 0 : filling + 1;
+    ++asked;
   }
 
  public:
@@ -61,20 +83,18 @@ class Stream {
   DEVICE Stream(const char* packed, const value* x, int64 first_row, int64 rows)
       : packed(packed),
         input((const char*)x + first_row * PITCH),
-        input_bytes(int(min(max(rows - first_row, int64(0)), int64(WARP_ROWS))) * PITCH) {
-    copy(shared_memory(), packed, UNITS_BYTES, UNITS_BYTES);
-    UNROLL
-    for (int chunk = 0; chunk < STAGES - 1; ++chunk) fill<0>(chunk);
+        input_bytes(int(min(max(rows - first_row, int64(0)) * PITCH, int64(REACH)))) {
+    copy(shared_memory(), packed, UNITS_BYTES);
+#pragma unroll 1
+    while (asked < STAGES - 1) fill<true>();
   }
 
   // The barrier says both that this chunk has come, and that every warp has done with the one before.
-  template <int LAYER>
-  DEVICE const char* take(int chunk) {
+  template <bool MAY_BE_INPUT>
+  DEVICE const char* take() {
     await_copies<STAGES - 2>();
-    __syncthreads();
-    fill<LAYER>(chunk + STAGES - 1);
-    const char* const stage = ring + using_ * STAGE_BYTES;
-    using_ = using_ == STAGES - 1 ? 0 : using_ + 1;
-    return stage;
+    meet();
+    fill<MAY_BE_INPUT>();
+    return ring + asked % STAGES * STAGE_BYTES;
   }
 };

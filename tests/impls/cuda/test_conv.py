@@ -33,7 +33,7 @@ FUSED = {
 MLPS = {
     "odd": net((37, 75), Dense(20), RELU, BatchNorm(), Dense(12), BatchNorm(), Activation("tanh"), Dense(1)),
     "wide": net((70, 16), Dense(128), Dropout(0.5), Activation("sigmoid"), Dense(100, bias=False), BatchNorm()),
-    "tall": net((60, 10, 6), Dense(9), BatchNorm(), RELU, BatchNorm(0.1), Dense(3)),
+    "tall": net((60, 10, 6), *3 * (Dense(9), BatchNorm(), RELU, BatchNorm(0.1)), Dense(3)),
 }
 
 

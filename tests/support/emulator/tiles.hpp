@@ -3,6 +3,8 @@
 
 inline char* shared_memory() { return running->block->memory; }
 
+inline void meet() { __syncthreads(); }
+
 inline const Words<4>& shared_piece(const void* pointer) {
   return *located<Words<4>>((const char*)pointer - shared_memory());
 }
@@ -29,3 +31,4 @@ inline void start_wide_copy(void* to, const void* from, unsigned bytes) {
 
 inline unsigned tf32_bits(float x) { return __float_as_uint(x != x ? x : round_to_tf32(x)); }
 inline unsigned narrow_pair(float low, float high) { return unsigned(narrow(low)) | unsigned(narrow(high)) << 16; }
+#define __constant__
