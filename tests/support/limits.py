@@ -19,7 +19,7 @@ def nearest_supported(subject, problem):
         lacking = ("tf32", "fp16", "bf16") if subject.name in ("numpy", "scan") else ("tf32",)
         if problem.dtype in lacking:
             problem = replace(problem, dtype="fp32")
-    if subject.name == "cuda" and problem.dtype == "fp64":
+    if subject.name == "cuda" and problem.dtype == "fp64" and problem.network.recurrent:
         problem = replace(problem, dtype="fp32")
     if subject.name in ("tensorflow", "torch"):
         problem = _with_layers(problem, skip_input=False)
