@@ -28,6 +28,8 @@ def as_numbers(name: str, given: object) -> Array:
 
 
 def need_layout(name: str, time_major: bool | None) -> None:
+    if time_major not in (None, True, False):
+        raise ValueError(f"time_major is {time_major!r}. Use True or False.")
     if time_major is None:
         raise ValueError(
             f"{name} holds sequences, whose layout is never guessed. Give the model time_major=False for "

@@ -45,7 +45,7 @@ def _text(description: object) -> str:
 def _checksum(description: object, tensors: Arrays) -> str:
     digest = hashlib.sha256(_text(description).encode())
     for name in sorted(tensors):
-        digest.update(name.encode())
+        digest.update(f"{name} {tensors[name].dtype}".encode())
         digest.update(tensors[name].data)
     return digest.hexdigest()
 

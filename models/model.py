@@ -214,7 +214,7 @@ class Model:
 
     def predict(self, x: object, *, lengths: object = None, batch_size: int | None = None) -> HostArray:
         """The last layer's output, as a NumPy array in the layout of `x`. It is zero past a sequence's length."""
-        column = self._inputs(x, lengths)
+        column = checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major)
         network = self._network(column, batch_size)
         if len(network.output_shape) == 3:
             need_layout("The output", self.time_major)
@@ -282,20 +282,16 @@ class Model:
         return Pass(self._runtime, self._runtime.chain(network, training=False), self._objective, samples)
 
     def _samples(self, x: object, y: object, lengths: object) -> Samples:
-        inputs = self._inputs(x, lengths)
+        inputs = checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major)
         if inputs.classes is None:
             inputs.check(-LARGEST[self.dtype], LARGEST[self.dtype], f"Scale it to fit {self.dtype}.")
         network = network_for(self._layers, inputs.sample_shape, 1, inputs.lengths is not None)
         return Samples(inputs, checked_targets(y, inputs, network, self._objective, self.time_major))
 
-    def _inputs(self, x: object, lengths: object) -> Column:
-        """Checked, but for whether their values are finite. The first inputs give the model its weights."""
-        inputs = checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major)
-        if self._sample_shape is None:
-            self._build(inputs.sample_shape)
-        return inputs
-
     def _network(self, x: Column, batch_size: int | None) -> Network:
+        """The first inputs that are accepted give the model its weights."""
+        if self._sample_shape is None:
+            self._build(x.sample_shape)
         one_sample = network_for(self._layers, x.sample_shape)
         if mismatch := weight_mismatch(one_sample.weight_shapes(), self._weights):
             raise ValueError(f"Samples of the shape {x.sample_shape} do not fit the model: {mismatch}. Reshape them.")
