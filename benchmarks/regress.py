@@ -22,6 +22,7 @@ from layerbench.harness.comparison import compare_runs
 from layerbench.harness.errors import UsageError
 from layerbench.harness.records import FAILURES, save_record
 from layerbench.harness.rounds import Sides, interleave
+from layerbench.impls.files import write_atomically
 
 SIDES = ("before", "after")
 SMOKE_ROUNDS = 2
@@ -118,7 +119,16 @@ def _regress(options: argparse.Namespace) -> int:
     tables = [f"--markdown={out / 'changes.md'}", f"--html={out / 'changes.html'}"]
     runs = [str((out / side).resolve()) for side in SIDES]
     code = layerbench(["compare", *runs, f"--threshold={options.threshold}", *tables])
-    return _smoke_code(sides) if options.smoke and code != 2 else code
+    if code == 2:
+        return code
+    # Both commits were asked the same cases, so here a missing one is no mere difference between two sweeps.
+    kept = {record.case.identity for record in sides[1]}
+    if lost := [record for record in sides[0] if record.status == "ok" and record.case.identity not in kept]:
+        verdict = f"Regression: HEAD finds {len(lost)} of the base's cases invalid, or has changed their identities."
+        print(f"{verdict} The first:\n  {lost[0].case.command()}")
+        write_atomically(out / "changes.md", f"**{verdict}**\n\n".encode() + (out / "changes.md").read_bytes())
+        return 1
+    return _smoke_code(sides) if options.smoke else code
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
