@@ -47,8 +47,8 @@ class CudnnConv(SessionOp):
         for plan in self._plans.values():
             self.workspace.reserve(plan.workspace_bytes)
         if apart := epilogue.unfused(self._plans["forward"].work.epilogue):
-            why = "that is faster" if flags.exhaustive_search else "cuDNN has no tuned plan that fuses"
-            self.remarks.append(f"A convolution runs its {' and '.join(apart)} apart, where {why}.")
+            why = "the search found no faster" if flags.exhaustive_search else "cuDNN has no tuned"
+            self.remarks.append(f"A convolution runs its {' and '.join(apart)} apart: {why} plan that fuses.")
 
     def _fusions(self) -> list[tuple[str, ...]]:
         activation, has_bias = self._epilogue.activation, self._epilogue.has_bias

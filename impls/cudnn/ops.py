@@ -13,6 +13,7 @@ from layerbench.impls.cudnn.flags import Flags
 from layerbench.impls.cudnn.legacy import LegacyOp, Refused
 from layerbench.impls.cudnn.library import BAD_PARAM, NOT_SUPPORTED, CudnnError
 from layerbench.impls.cudnn.pool import CudnnPool
+from layerbench.impls.cudnn.session import release_trial_memory
 from layerbench.impls.engine.backend import Calls
 from layerbench.impls.engine.op import Buffer, Op, Setting, Tensors
 from layerbench.impls.layers import Activation, BatchNorm, Conv, Dense, Dropout, MatMul, Pooling
@@ -49,7 +50,21 @@ def _legacy_op(setting: Setting[Any], flags: Flags) -> LegacyOp:
     return CudnnSoftmax(setting) if setting.layer.name == "softmax" else CudnnActivation(setting)
 
 
-def make_layer_op(setting: Setting[Any], flags: Flags) -> Op:
+def _legacy_op_or_ours(setting: Setting[Any], flags: Flags) -> Op:
+    try:
+        op = _legacy_op(setting, flags)
+        op.try_out()
+        return op
+    except Refused as refusal:
+        why = str(refusal)
+    except CudnnError as error:
+        if error.status not in NOT_SUPPORTED and error.status not in BAD_PARAM:
+            raise
+        why = f"refuses it ({error})"
+    return StandIn(make_basic_op(setting), f"{type(setting.layer).__name__} runs on our own kernel: cuDNN {why}.")
+
+
+def _make_op(setting: Setting[Any], flags: Flags) -> Op:
     layer = setting.layer
     if isinstance(layer, Conv):
         return CudnnConv(setting, flags)
@@ -61,14 +76,10 @@ def make_layer_op(setting: Setting[Any], flags: Flags) -> Op:
         return make_basic_op(alone)
     if isinstance(layer, Dropout):
         return StandIn(make_basic_op(alone), "Dropout runs on our own kernel.")
-    try:
-        op = _legacy_op(setting, flags)
-        op.try_out()
-        return op
-    except Refused as refusal:
-        why = str(refusal)
-    except CudnnError as error:
-        if error.status not in NOT_SUPPORTED and error.status not in BAD_PARAM:
-            raise
-        why = f"refuses it ({error})"
-    return StandIn(make_basic_op(alone), f"{type(layer).__name__} runs on our own kernel: cuDNN {why}.")
+    return _legacy_op_or_ours(alone, flags)
+
+
+def make_layer_op(setting: Setting[Any], flags: Flags) -> Op:
+    op = _make_op(setting, flags)
+    release_trial_memory()
+    return op

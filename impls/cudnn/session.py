@@ -4,6 +4,8 @@ from ctypes import c_void_p
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import cupy
+
 from layerbench.impls.cudnn.library import Object, call
 from layerbench.impls.engine.backend import Array
 from layerbench.impls.engine.gpu import GpuBackend
@@ -25,6 +27,11 @@ class Workspace:
             # Never empty: some plans that need no workspace still refuse a null address.
             self._memory = backend.zeros((max(self._reserved, 1),), "byte")
         return self._memory
+
+
+def release_trial_memory() -> None:
+    """CuPy's pool would keep a trial's buffers, and they would count in the case's peak."""
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 _sessions: WeakKeyDictionary[GpuBackend, tuple[Object, Workspace]] = WeakKeyDictionary()

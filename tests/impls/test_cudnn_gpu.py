@@ -14,6 +14,8 @@ from layerbench.impls.cudnn.batch_norm import OVERFLOW
 from layerbench.impls.cudnn.flags import MIB, Flags
 from layerbench.impls.cudnn.graph import offered_plans
 from layerbench.impls.cudnn.ops import StandIn
+from layerbench.impls.engine.backend import open_backend
+from layerbench.impls.engine.op import Setting
 from layerbench.impls.examples import make_example
 from layerbench.impls.layers import BatchNorm, Conv2D, Pool
 from support.cudnn_runs import digests, in_a_fresh_process, load_random
@@ -135,6 +137,17 @@ def test_common_networks_run_on_nvidias_libraries_alone(dtype):
     for name in ("cnn", "mlp"):
         engine = Cudnn().prepare(on_gpu(CHAINS[name], dtype))
         assert not [stage.op.notes() for stage in engine.stages if isinstance(stage.op, StandIn)]
+
+
+def test_trying_a_layer_out_leaves_no_memory_in_the_pool():
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    setting = Setting(open_backend("gpu", "fp32", 0), BatchNorm(), (1 << 16, 64), True)
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    Cudnn().make_op(setting)
+    assert pool.total_bytes() - before < MIB
 
 
 @pytest.mark.parametrize("deterministic", [False, True])

@@ -179,7 +179,7 @@ def test_the_search_runs_in_candidates_and_its_winners_are_what_is_prepared(race
     assert {plan.work.epilogue for plan in races[0]} == {("bias", "relu"), ()}
     engine = verified(CONV, "fp16", algo="best", exhaustive_search=True)
     assert [plan.name for plan in engine.plans()] == [race[-1].name for race in races]
-    assert engine.notes() == ["A convolution runs its bias and relu apart, where that is faster."]
+    assert engine.notes() == ["A convolution runs its bias and relu apart: the search found no faster plan that fuses."]
 
 
 def test_the_search_is_made_again_when_what_it_depends_on_changes(races, monkeypatch, tmp_path):

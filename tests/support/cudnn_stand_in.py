@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from layerbench.impls.cudnn import conv, cublaslt, graph, library, planning
+from layerbench.impls.cudnn import conv, cublaslt, graph, library, ops, planning
 from layerbench.impls.engine.gpu import from_stored, to_stored
 from layerbench.impls.layers import Window
 from support.emulator import emulating
@@ -289,6 +289,7 @@ def standing_in():
         (cublaslt, "_library", lambda: libraries.cublaslt),
         (cublaslt, "address", lambda array: None if array is None else array.ctypes.data),
         (conv, "plan_target", lambda op: target),
+        (ops, "release_trial_memory", lambda: None),
         (graph.ConvPlan, "bind", bind_convolution),
         (planning, "gpu_identity", lambda: [H100["deviceName"]]),
     ]
