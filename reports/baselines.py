@@ -64,7 +64,7 @@ def find_speedups(contests: Iterable[Contest], wanted: Baseline | None = None) -
         for contest in group:
             if baseline and (base := baseline.row(contest)):
                 speedups.baselines[contest] = baseline
-                speedups.of.update({row: _ratio(base, row) for row in contest.ranked})
+                speedups.of.update({row: ratio(base, row) for row in contest.ranked})
     return speedups
 
 
@@ -84,7 +84,7 @@ def _choose(contests: Sequence[Contest], wanted: Baseline | None) -> Baseline | 
     return Baseline(wanted.impl, simplest)
 
 
-def _ratio(base: Row, row: Row) -> Estimate:
+def ratio(base: Row, row: Row) -> Estimate:
     """The interval holds 1 exactly when the two rows' intervals overlap."""
     if row is base:
         return Estimate(1.0, 1.0, 1.0)

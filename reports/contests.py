@@ -29,10 +29,12 @@ class Setting:
     workload: str
     timing_kind: str
     seed: int
+    transfers: str = ""
 
     def __str__(self) -> str:
         parts = [self.device_name, self.timing_kind]
         parts += [f"workload {self.workload}"] * (self.workload != "rnn")
+        parts += [f"with {self.transfers} transfers"] * bool(self.transfers)
         parts += [f"seed {self.seed}"] * bool(self.seed) + [f"run {self.source}"] * bool(self.source)
         return ", ".join(parts)
 
@@ -109,11 +111,13 @@ def in_reading_order(rows: Sequence[Row], contests: Iterable[Contest]) -> list[R
 
 def _setting(row: Row) -> Setting:
     case = row.case
-    return Setting(row.source, case.device, row.record.device_name, case.workload.name, case.timing.name, case.seed)
+    where = row.source, case.device, row.record.device_name
+    return Setting(*where, case.workload.name, case.timing.name, case.seed, row.transfers)
 
 
 def _point(case: Case) -> dict[str, Any]:
     values = {**case.workload.values, "dtype": case.dtype, "mode": case.mode}
+    values.pop("layer_names", None)
     return {key: override_text(v) if isinstance(v, list | tuple | dict) else v for key, v in values.items()}
 
 

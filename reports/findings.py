@@ -28,7 +28,7 @@ def findings(contests: Sequence[Contest], speedups: Speedups) -> list[Finding]:
     measured = [contest for contest in contests if contest.ranked]
     if len(measured) <= TOLD_SINGLY:
         return [*(_single(contest, speedups) for contest in measured), *_limits(contests)]
-    return [*_tallies(measured), *_means(measured, speedups), *_limits(contests)]
+    return [*_tallies(measured), *_means(measured, speedups), *_floor_shares(measured), *_limits(contests)]
 
 
 def caveats(rows: Sequence[Row]) -> Iterator[str]:
@@ -85,6 +85,8 @@ def _single(contest: Contest, speedups: Speedups) -> Finding:
         detail += "."
         if twins := [row.label for row in contest.ranked[1:] if overlap(fastest, row)]:
             detail += f" It cannot be told apart from {words.listing(twins)}."
+    if fastest.figures.floor_share:
+        detail += f" {fastest.label} reaches {words.percent(fastest.figures.floor_share)} of this machine's limit."
     if fastest.record.choice:
         detail += f" Its search chose {words.describe(fastest.record.choice)}."
     return Finding(headline, " ".join([detail, *fastest.record.notes]), fastest.case.command())
@@ -185,6 +187,19 @@ def _means(contests: Sequence[Contest], speedups: Speedups) -> Iterator[Finding]
                 f"among those that ran every case: the nearest, {label}, is {words.times(mean.value)} as fast {basis}."
             )
             yield Finding(f"Nothing is clearly faster than {baseline} overall,", detail)
+
+
+def _floor_shares(contests: Sequence[Contest]) -> Iterator[Finding]:
+    shares = {contest.ranked[0]: share for contest in contests if (share := contest.ranked[0].figures.floor_share)}
+    if len(shares) > 1:
+        least, *_, most = sorted(shares, key=shares.__getitem__)
+        span = f"from {words.percent(shares[least])} to {words.percent(shares[most])}"
+        yield Finding(
+            f"The fastest reach {span} of this machine's limit.",
+            f"The furthest from it is {least.label} at {words.question(least.case)}, and the nearest {most.label} at "
+            f"{words.question(most.case)}.",
+            least.case.command(),
+        )
 
 
 def _limits(contests: Sequence[Contest]) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What the names in a report mean."""
 
+import re
 from collections.abc import Iterable
 
 from layerbench.reports.rows import Row
@@ -11,7 +12,7 @@ _IMPLEMENTATIONS = {
     "scan": "a loop over the time steps, on NumPy or CuPy",
     "numpy": "the plain formulas in NumPy",
     "tensorflow": "Keras layers under tf.function",
-    "jax": "jax.lax.scan under jit",
+    "jax": "jax.lax under jit",
     "torch": "PyTorch's own modules",
 }
 _VARIANTS = {
@@ -25,6 +26,16 @@ _VARIANTS = {
     "gates": "scan with one matrix product shared by the gates",
     "sequence": "as gates, with one input product for all steps",
     "full": "as sequence, with each step's pointwise work fused",
+    "workspace": "cuDNN's plans limited to the given MiB of workspace, in place of 4,096",
+    "exhaustive_search": "cuDNN's plan found by timing every one, in place of its heuristic",
+    "deterministic": "only cuDNN's plans that give the same bits in every run",
+    "batchnorm_spatial_persistent": "cuDNN's persistent batch norm, which can overflow",
+    "naive": "our simplest kernel, with a thread for each output",
+    "tiled": "our kernel that keeps tiles in shared memory",
+    "tensor_core": "our kernel for the tensor cores",
+    "no_fuse": "no kernel covers more than one layer",
+    "pinned": "each step copies its inputs from page-locked host memory, and its outputs back",
+    "pageable": "each step copies its inputs from ordinary host memory, and its outputs back",
     "graph": "replayed from a CUDA graph (hollow markers)",
     "xla": "compiled by XLA",
     "unroll": "the loop unrolled by the given number of steps",
@@ -46,6 +57,6 @@ def glossary(rows: Iterable[Row]) -> dict[str, str]:
     impls = {case.impl.name: _IMPLEMENTATIONS[case.impl.name] for case in cases if case.impl.name in _IMPLEMENTATIONS}
     impls |= {case.label: f"the class {case.target}" for case in cases if case.impl.name not in _IMPLEMENTATIONS}
     variants = {case.variant for case in cases if case.impl.name in _IMPLEMENTATIONS}
-    used = {part.rstrip("0123456789") for variant in variants for part in variant.split("+")}
+    used = {re.sub(r"\d+(mb)?$", "", part) for variant in variants for part in variant.split("+")}
     used |= {name for case in cases for name in (case.mode, case.dtype, case.timing.kind)}
     return dict(sorted(impls.items())) | {name: text for name, text in (_VARIANTS | _SETTINGS).items() if name in used}

@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from layerbench.reports import findings, grids, history, words
+from layerbench.reports import devices, findings, grids, history, lists, topics, words
 from layerbench.reports.baselines import Baseline, Speedups
 from layerbench.reports.charts.model import Section
 from layerbench.reports.charts.plan import COMPILING, SPEEDUP
@@ -28,7 +28,7 @@ MAX_LOG_CHARACTERS = 8000
 _FILTERS = ("run", "impl", "dtype", "mode", "device_name", "status")
 _FIGURES = (
     *("median_ms", "ci_low_ms", "ci_high_ms", "speedup", "baseline", "p99_ms", "us_per_step", "samples_per_s"),
-    *("compile_s", "peak_memory_mb", "error"),
+    *("floor_share", "compile_s", "workspace_mb", "peak_memory_mb", "error"),
 )
 
 
@@ -79,7 +79,8 @@ def _base64(content: bytes) -> str:
 
 def _context(contents: Contents) -> dict[str, Any]:
     rows, speedups = contents.rows, contents.speedups
-    by_setting = grouped(contents.contests, lambda contest: contest.setting)
+    crossings = devices.find_crossings(contents.contests)
+    by_setting = grouped(devices.apart_from(crossings, contents.contests), lambda contest: contest.setting)
     measured = [(setting, own) for setting, own in by_setting.items() if any(contest.ranked for contest in own)]
     told = measured[:MAX_SETTINGS]
     caveats = list(findings.caveats(rows))
@@ -104,12 +105,20 @@ def _context(contents: Contents) -> dict[str, Any]:
         "histories": contents.histories,
         "history_charts": list(zip(contents.histories, contents.history_images, strict=False)),
         "steps": history.steps_grid(contents.histories),
-        "findings": [(setting, findings.findings(own, speedups), grids.winners(own)) for setting, own in told],
+        "findings": [
+            *((setting, list(devices.findings(own)), None) for setting, own in devices.by_setting(crossings).items()),
+            *((s, [*findings.findings(own, speedups), *topics.findings(own)], grids.winners(own)) for s, own in told),
+        ],
         "caveats": caveats,
-        "letters": words.LETTERS_KEY if any(row.case.workload.name == "rnn" for row in rows) else "",
+        "letters": words.shape_keys(row.case for row in rows),
         "sections": [(section, [(chart, next(images)) for chart in section.charts]) for section in contents.sections],
         "grids": {
-            SPEEDUP: [grid for _, own in told for grid in grids.mean_speedups(own, speedups)],
+            **topics.grids([own for _, own in told]),
+            SPEEDUP: [
+                grid
+                for _, own in told
+                for grid in (*grids.mean_speedups(own, speedups), *lists.extremes(own, speedups))
+            ],
             COMPILING: [grid for _, own in told for grid in grids.compile_and_rate(own)],
         },
         "table": _table_data(contents),

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from layerbench.harness.case import Case, override_text
 from layerbench.harness.records import Machine, Record
 from layerbench.harness.summary import Summary, summarise
+from layerbench.impls.layers import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,25 @@ class Row:
         assert self.summary is not None, "only a row that is ok has figures"
         return self.summary
 
+    @cached_property
+    def network(self) -> Network | None:
+        """None if it cannot be built: the case may be invalid, or of a workload that this version lacks."""
+        try:
+            return self.case.problem().network
+        except (ValueError, TypeError, LookupError):
+            return None
+
+    @property
+    def transfers(self) -> str:
+        """The kind of host memory that each step copies from and to. Empty if the data stays on the device."""
+        kind = str(self.case.impl.values.get("transfers")) if self.impl in ("cudnn", "cuda") else ""
+        return kind if kind in ("pinned", "pageable") else ""
+
+    @property
+    def workspace_mb(self) -> float | None:
+        """The most that any of its plans asks for."""
+        return max((plan.workspace_bytes / 2**20 for plan in self.record.plans), default=None)
+
     @property
     def one_process(self) -> bool:
         return len(self.record.processes) == 1
@@ -44,6 +65,8 @@ class Row:
     @property
     def us_per_step(self) -> float | None:
         steps = self.case.workload.values.get("seq_length")
+        if self.case.workload.name == "file" and not (self.network and self.network.recurrent):
+            return None
         return 1000 * self.summary.median_ms / steps if self.summary and isinstance(steps, int) and steps else None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from layerbench.harness.architecture import DERIVED_KEYS
 from layerbench.harness.case import override_text
 from layerbench.harness.records import Record
 from layerbench.reports.rows import Row, make_rows
@@ -24,10 +25,13 @@ COLUMNS = {
     "p99_ms": _REAL,
     "us_per_step": _REAL,
     "samples_per_s": _REAL,
+    "floor_ms": _REAL,
+    "floor_share": _REAL,
     "compile_s": _REAL,
     "cache_warm": _FLAG,
     "peak_memory_mb": _REAL,
     "process_memory_mb": _REAL,
+    "workspace_mb": _REAL,
     "error": _REAL,
     "kernel_launches": _COUNT,
     "gpu_busy_ms": _REAL,
@@ -56,7 +60,7 @@ def rows_table(rows: Sequence[Row]) -> pd.DataFrame:
     if len({row.run for row in rows}) > 1:
         columns["run"] = [row.run for row in rows]
     columns["workload"] = pd.Series([row.case.workload.name for row in rows], dtype=_TEXT)
-    for key in dict.fromkeys(key for row in rows for key in row.case.workload.values):
+    for key in dict.fromkeys(key for row in rows for key in row.case.workload.values if key not in DERIVED_KEYS):
         taken = key in COLUMNS or key in ("run", "workload")
         columns[f"workload.{key}" if taken else key] = _key_column([row.case.workload.values.get(key) for row in rows])
     cells = [_cells(row) for row in rows]
@@ -100,6 +104,7 @@ def _cells(row: Row) -> dict[str, Any]:
         cells |= vars(row.summary)
         cells |= {"us_per_step": row.us_per_step, "samples_per_s": row.samples_per_s}
         cells |= {"processes": len(record.processes), "search_s": record.search_s}
+        cells |= {"floor_ms": record.floor_ms, "workspace_mb": row.workspace_mb}
         if record.trace:
             cells |= {"kernel_launches": sum(record.trace.kernels.values()), "gpu_busy_ms": record.trace.busy_ms}
     return cells

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from layerbench.harness.records import Record
-from layerbench.reports import words
+from layerbench.reports import devices, layers, words
 from layerbench.reports.contests import Contest, Verdict, find_contests, grouped
 from layerbench.reports.failures import Cause, find_causes
 from layerbench.reports.rows import make_rows
@@ -21,11 +21,16 @@ MAX_CAUSES = 8
 def print_winners(records: Iterable[Record], console: Console) -> None:
     rows = make_rows({"": list(records)})
     contests = [contest for contest in find_contests(rows) if contest.ranked]
+    crossings = devices.find_crossings(contests)
+    contests = devices.apart_from(crossings, contests)
     shown = contests[:MAX_CONTESTS]
     # What rivals share goes in a heading, which leaves room for a contest on one line of 80 columns.
     for (setting, dtype, mode), group in grouped(shown, lambda c: (c.setting, c.case.dtype, c.case.mode)).items():
         console.print(_text(f"{dtype} {mode} on {setting}", "bold"))
         console.print(_winners(group))
+        console.print()
+    for finding in [*devices.findings(crossings), *layers.departures(shown)]:
+        console.print(_text(f"{finding.headline} {finding.detail}"))
         console.print()
     for line in _footnotes(shown, len(contests)):
         console.print(_text(line, "dim"))
@@ -67,8 +72,8 @@ def _footnotes(shown: Sequence[Contest], total: int) -> list[str]:
     lines = []
     if total > len(shown):
         lines.append(f"{total - len(shown):,} more are in the report.")
-    if any(contest.setting.workload == "rnn" for contest in shown):
-        lines.append(words.LETTERS_KEY)
+    if keys := words.shape_keys(contest.case for contest in shown):
+        lines.append(keys)
     if any(contest.verdict.tie for contest in shown):
         lines.append("A tie means that the 95% intervals overlap.")
     if any(row.one_process for contest in shown if len(contest.ranked) > 1 for row in contest.ranked):

@@ -4,16 +4,42 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from layerbench.harness.architecture import DERIVED_KEYS
 from layerbench.harness.case import Case, override_text
 
 LETTERS = {"seq_length": "T", "batch_size": "B", "input_size": "I", "hidden_size": "H"}
 LETTERS_KEY = "T: sequence length, B: batch size, H: hidden size, I: input size if not H."
+SHAPE_KEYS = {
+    "rnn": LETTERS_KEY,
+    "conv": "A convolution is batch×height×width×channels→filters, with k: kernel, s: stride, p: padding, d: dilation "
+    "and g: groups.",
+    "matmul": "Aᵀ and Bᵀ mark a matrix that is stored transposed.",
+}
+"""What to print near a workload's shapes."""
+_SIZES = {
+    "rnn": ("cell", *LETTERS),
+    "conv": ("batch_size", "height", "width", "channels", "filters", "kernel_size"),
+    "dense": ("batch_size", "input_size", "units"),
+    "matmul": ("m", "n", "k"),
+    "file": ("path", "batch_size", "seq_length", "height", "width"),
+}
+"""The keys that are told even at their defaults."""
 _KEY_NAMES = {"seq_length": "sequence length", "num_layers": "number of layers"}
 _PHRASES = {
     "seq_length": "{} steps",
     "batch_size": "batch {}",
     "input_size": "input {}",
     "hidden_size": "hidden {}",
+    "height": "height {}",
+    "width": "width {}",
+    "channels": "{} channels",
+    "filters": "{} filters",
+    "kernel_size": "kernel {}",
+    "stride": "stride {}",
+    "padding": "padding {}",
+    "dilation": "dilation {}",
+    "units": "{} units",
+    "path": "{}",
     "dtype": "{}",
     "mode": "{}",
 }
@@ -34,6 +60,10 @@ def duration(ms: float) -> str:
 
 def times(ratio: float) -> str:
     return f"{number(ratio)}×"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.0f}%" if share >= 0.1 else f"{100 * share:.2g}%" if share >= 1e-4 else "under 0.01%"
 
 
 def count(n: int, noun: str) -> str:
@@ -60,6 +90,8 @@ def key_name(key: str) -> str:
 
 def _phrase(key: str, value: Any) -> str:
     text = value if isinstance(value, str) else override_text(value)
+    if key == "architecture":
+        return one_line(text, 40)
     if key == "cell":
         return _CELLS.get(text, text)
     if key == "bidirectional" and isinstance(value, bool):
@@ -85,16 +117,38 @@ def abbreviate(values: Mapping[str, Any]) -> str:
 
 
 def telling_keys(case: Case) -> list[str]:
-    """The workload's keys that a reader needs: an RNN's options are left out at their defaults."""
-    workload = case.workload
-    if workload.name != "rnn":
-        return list(workload.values)
-    return [key for key in dict.fromkeys(["cell", *LETTERS, *workload.changed]) if key in workload.values]
+    """The workload's keys that a reader needs: its options are left out at their defaults."""
+    values = case.workload.values
+    keys = dict.fromkeys([*_SIZES.get(case.workload.name, values), *case.workload.changed])
+    hidden = DERIVED_KEYS if values.get("path") else ()
+    return [key for key in keys if values.get(key) is not None and key not in hidden]
+
+
+def sizes(case: Case) -> str:
+    """`16×28×28×32→64 k3 p1`. The workload's entry in `SHAPE_KEYS` belongs near it."""
+    name, values = case.workload.name, {key: case.workload.values[key] for key in telling_keys(case)}
+    if name == "rnn":
+        return abbreviate(values)
+    if name not in ("conv", "matmul") or case.invalid or not values.keys() >= set(_SIZES[name]):
+        return describe(values)
+    texts = {key: "×".join(map(str, v)) if isinstance(v, list) else str(v) for key, v in values.items()}
+    if name == "matmul":
+        marks = {"transpose_a": "Aᵀ", "transpose_b": "Bᵀ"}
+        return " ".join(marks.get(key, key + text) for key, text in texts.items())
+    *image, filters = (texts.pop(key) for key in _SIZES["conv"][:5])
+    options = [{"bias": "no bias"}.get(key, key[0] + "=" * text.isalpha() + text) for key, text in texts.items()]
+    return " ".join([f"{'×'.join(image)}→{filters}", *options])
 
 
 def shape(case: Case) -> str:
-    text = abbreviate({key: case.workload.values[key] for key in telling_keys(case)})
-    return text if case.workload.name == "rnn" else f"{case.workload.name} {text}".strip()
+    name = case.workload.name
+    return sizes(case) if name in ("rnn", "file") else f"{name} {sizes(case)}".strip()
+
+
+def shape_keys(cases: Iterable[Case]) -> str:
+    """How to read these cases' shapes."""
+    names = {case.workload.name for case in cases}
+    return " ".join(text for name, text in SHAPE_KEYS.items() if name in names)
 
 
 def question(case: Case) -> str:

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from layerbench.reports import words
+from layerbench.reports import flags, layers, words
 from layerbench.reports.baselines import Estimate, geometric_mean
-from layerbench.reports.charts.metrics import COMPILE_TIME, Metric
+from layerbench.reports.charts.metrics import COMPILE_TIME, SETUP_TIME, TIME, Metric
 from layerbench.reports.charts.model import Chart, Mark, Panel
 from layerbench.reports.contests import Contest, grouped, overlap
 from layerbench.reports.rows import Row
@@ -68,7 +68,9 @@ def bars(
     panels = []
     for contest, name in zip(contests, titles, strict=True):
         rows = [row for row in contest.ranked if row in values]
-        notes = ["warm cache" if metric is COMPILE_TIME and row.figures.cache_warm else "" for row in rows]
+        notes = [
+            "warm cache" if metric in (COMPILE_TIME, SETUP_TIME) and row.figures.cache_warm else "" for row in rows
+        ]
         if order:
             rows.sort(key=order)
             notes = ["", *(_gain(rows[0], row) for row in rows[1:])]
@@ -78,7 +80,7 @@ def bars(
     return Chart("bars", title or metric.name, _subtitle(shared, contests), metric.label, panels, footnote=footnote)
 
 
-def dots(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None:
+def dots(groups: Sequence[Sequence[Contest]], metric: Metric, by: str = "case") -> Chart | None:
     """A panel for each group, and a row for each contest. Ratios end with their geometric mean."""
     contests = [contest for group in groups for contest in group]
     values, cut = _fastest_series(contests, _read(contests, metric, _any), MAX_DOTS)
@@ -89,8 +91,17 @@ def dots(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None:
     varying = {key for group in groups for key in _differing(group)}
     shared, titles = _titles([group[0] for group in groups], [dict.fromkeys(varying, "")] * len(groups))
 
+    workload = contests[0].setting.workload
+    # These have a short form of the whole shape, which reads better than several keys by name.
+    whole = workload in ("conv", "matmul") and len(varying - {"dtype", "mode"}) > 1
+    if whole:
+        shared, titles = _titles([group[0] for group in groups], [_blank(contests, varying)] * len(groups))
+
     def name(contest: Contest) -> str:
-        return words.abbreviate({key: v for key, v in contest.telling.items() if key in varying}) or "defaults"
+        own = {key: v for key, v in contest.telling.items() if key in varying}
+        if whole:
+            return " ".join([words.sizes(contest.case), *(own[key] for key in ("dtype", "mode") if key in own)])
+        return (words.abbreviate(own) if workload == "rnn" else words.describe(own)) or "defaults"
 
     names = list(dict.fromkeys(map(name, contests)))
     panels = []
@@ -103,9 +114,74 @@ def dots(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None:
         panels.append(Panel(title, marks, names=names + [MEAN] * metric.ratios))
     footnote = _footnote(values, metric, cut)
     footnote += " Means are given for those that ran every case of the panel." * metric.ratios
-    footnote += f" {words.LETTERS_KEY}" * (not varying.isdisjoint(words.LETTERS))
+    if whole or (workload == "rnn" and not varying.isdisjoint(words.LETTERS)):
+        footnote += f" {words.SHAPE_KEYS[workload]}"
     subtitle = _subtitle(shared, contests)
-    return Chart("dots", metric.title("case"), subtitle, metric.label, panels, "", metric.ratios, footnote)
+    return Chart("dots", metric.title(by), subtitle, metric.label, panels, "", metric.ratios, footnote)
+
+
+def _blank(contests: Sequence[Contest], varying: set[str]) -> dict[str, str]:
+    """For `_titles`, to leave the shape out."""
+    return dict.fromkeys([*varying, *contests[0].case.workload.values], "")
+
+
+def scatter(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None:
+    """A panel for each long list of shapes, with a mark for each shape at the amount of its arithmetic."""
+    work = {c: 2e-9 * net.multiplications() for group in groups for c in group if (net := c.rows[0].network)}
+    contests = [contest for contest in work if work[contest]]
+    values, cut = _fastest_series(contests, _read(contests, metric, _any), MAX_DOTS)
+    # The baseline is the rule at 1.
+    values = {row: v for row, v in values.items() if not (metric.ratios and v == Estimate(1.0, 1.0, 1.0))}
+    marks = [
+        [Mark(row.label, work[c], values[row]) for c in group for row in c.ranked if row in values] for group in groups
+    ]
+    groups = [group for group, own in zip(groups, marks, strict=True) if own]
+    if not groups:
+        return None
+    shared, titles = _titles([group[0] for group in groups], [_blank(contests, set())] * len(groups))
+    panels = [
+        Panel(", ".join(filter(None, [title, words.count(len(group), "shape")])), own, sorted({m.place for m in own}))
+        for title, group, own in zip(titles, groups, filter(None, marks), strict=True)
+    ]
+    footnote = "Each mark is one shape. " + _footnote({}, metric, cut)
+    axis, title = "GFLOP in a forward pass", metric.title("amount of work")
+    return Chart("scatter", title, _subtitle(shared, contests), metric.label, panels, axis, metric.ratios, footnote)
+
+
+def workspace(contests: Sequence[Contest]) -> Chart | None:
+    """A panel for each contest in which cuDNN ran under several limits."""
+    shared, titles = _titles(contests)
+    panels, values = [], {}
+    for contest, title in zip(contests, titles, strict=True):
+        rows = flags.along_limits(contest)
+        limits = sorted(set(map(flags.limit, rows)))
+        values |= _read([contest], TIME, rows.__contains__)
+        marks = [
+            Mark(flags.at_any_limit(row), limits.index(flags.limit(row)), values[row], flags.workspace_text(row))
+            for row in rows
+        ]
+        panels.append(Panel(title, marks, list(range(len(limits))), [f"{limit:,}" for limit in limits]))
+    footnote = "Beside each mark: the MiB that its largest plan uses. " + _footnote(values, TIME, 0)
+    title, subtitle = TIME.title("workspace limit"), _subtitle(shared, contests)
+    return Chart("lines", title, subtitle, TIME.label, panels, "workspace limit (MiB)", footnote=footnote)
+
+
+def layer_bars(contests: Sequence[Contest]) -> Chart | None:
+    """A panel for each contest, with the layers of one of its rows."""
+    shared, titles = _titles(contests)
+    panels, cut = [], False
+    for contest, title in zip(contests, titles, strict=True):
+        row = layers.breakdown(contest)
+        every = layers.parts(row)
+        kept = sorted(sorted(every, key=lambda part: -part.ms)[:MAX_BARS], key=every.index)
+        cut |= len(kept) < len(every)
+        marks = [
+            Mark(row.label, index, Estimate(part.ms, part.ms, part.ms), words.percent(part.share))
+            for index, part in enumerate(kept)
+        ]
+        panels.append(Panel(", ".join(filter(None, [row.label, title])), marks, names=[part.name for part in kept]))
+    footnote = "In brackets: the share of all layers' time." + f" Only the slowest {MAX_BARS} are drawn." * cut
+    return Chart("bars", "Time by layer", _subtitle(shared, contests), "time (ms)", panels, footnote=footnote)
 
 
 def _gain(base: Row, row: Row) -> str:

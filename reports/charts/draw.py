@@ -21,6 +21,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 
 from layerbench.reports import words
+from layerbench.reports.baselines import Estimate
 from layerbench.reports.charts import panels
 from layerbench.reports.charts.axes import Scale, linear_scale, place_scale, tick_label, value_scale
 from layerbench.reports.charts.model import SIGNATURE, Chart, Panel
@@ -33,7 +34,7 @@ FOOT = 0.46
 """The room below a panel for its ticks and their label."""
 DPI = 200
 FONT, SIZE = "DejaVu Sans", 8
-LONGEST_NAME = 44
+LONGEST_NAME = 48
 
 THEME: dict[Any, Any] = {
     **sns.axes_style("ticks"),
@@ -67,7 +68,7 @@ def figure(chart: Chart, styles: Mapping[str, Style]) -> Figure:
     sheet.write(chart.title, size=10, weight="bold")
     sheet.write(chart.subtitle, colour=panels.FAINT)
     sheet.top += 0.08
-    {"lines": _lines, "bars": _bars, "dots": _dots}[chart.form](sheet, chart, styles)
+    {"lines": _lines, "scatter": _lines, "bars": _bars, "dots": _dots}[chart.form](sheet, chart, styles)
     if chart.form != "bars":
         _legend(sheet, styles, joined=chart.form == "lines")
     logarithmic = any(
@@ -157,14 +158,19 @@ def _lines(sheet: _Sheet, chart: Chart, styles: Mapping[str, Style]) -> None:
     for row in _rows(chart, columns):
         sheet.titles(row, lefts, width)
         for column, panel in enumerate(row):
-            along = place_scale(panel.places, int(width / _width("0")))
+            if chart.form == "scatter":
+                along = value_scale([Estimate(x, x, x) for x in panel.places], False, int(width / 0.55))
+            else:
+                along = place_scale(panel.places, int(width / _width("0")))
             if refusers:
                 above = sheet.axes(lefts[column], sheet.top, width, strip)
                 panels.apply_scale(above, above.xaxis, along)
                 panels.draw_refusals(above, panel, styles, refusers)
             ax = sheet.axes(lefts[column], sheet.top + strip, width, height)
-            panels.draw_lines(ax, panel, styles)
+            (panels.draw_scatter if chart.form == "scatter" else panels.draw_lines)(ax, panel, styles)
             panels.apply_scale(ax, ax.xaxis, along)
+            if panel.names:
+                ax.set_xticks(panel.places, panel.names)
             panels.apply_scale(ax, ax.yaxis, scale)
             ax.set(xlabel=_name(chart.place_label), ylabel="" if column else chart.value_label)
             ax.tick_params(labelleft=not column)

@@ -39,6 +39,21 @@ def _compile_time(row: Row) -> Estimate | None:
     return Estimate(seconds, seconds, seconds) if seconds > 0 else None
 
 
+def _setup_time(row: Row) -> Estimate:
+    seconds = row.figures.compile_s + (row.record.search_s or 0)
+    return Estimate(seconds, seconds, seconds)
+
+
+def _floor_share(row: Row) -> Estimate | None:
+    floor, time = 100 * (row.record.floor_ms or 0), _time(row)
+    return Estimate(floor / time.value, floor / time.high, floor / time.low) if floor > 0 else None
+
+
+def _error(row: Row) -> Estimate | None:
+    error = row.figures.error
+    return Estimate(error, error, error) if error > 0 else None
+
+
 def _memory(field: str) -> Callable[[Row], Estimate | None]:
     def read(row: Row) -> Estimate | None:
         known = [value for process in row.record.processes if (value := getattr(process, field)) is not None]
@@ -55,5 +70,8 @@ _RANGE = "the range across processes"
 TIME = Metric("Time", "median time (ms)", _time)
 RATE = Metric("Samples per second", "samples per second", _rate)
 COMPILE_TIME = Metric("Compile time", "compile time (s)", _compile_time, whiskers="")
+SETUP_TIME = Metric("Search and compile time", "search + compile time (s)", _setup_time, whiskers="")
+FLOOR_SHARE = Metric("Share of the limit", "floor ÷ median time (%)", _floor_share)
+ERROR = Metric("Error", "worst relative error", _error, whiskers="")
 PEAK_MEMORY = Metric("Peak memory", "peak memory (MiB)", _memory("peak_memory_mb"), _RANGE)
 PROCESS_MEMORY = Metric("GPU memory of the process", "process memory (MiB)", _memory("process_memory_mb"), _RANGE)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from layerbench.reports.baselines import Estimate
 
-Form = Literal["lines", "bars", "dots"]
+Form = Literal["lines", "bars", "dots", "scatter"]
 SIGNATURE = "layerbench report"
 """Written into each PNG, which tells a stale chart from a file of the user's."""
 
@@ -22,7 +22,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Panel:
-    """Lines have the `places` of their slice, and break where they lack one. Bars and dots have `names`.
+    """Lines have the `places` of their slice, and break where they lack one. Bars and dots have `names`, and so
+    do lines whose places are evenly spaced steps. A scatter's marks lie anywhere.
 
     `refused` holds the label and place of each case that was unsupported.
     """

@@ -60,6 +60,19 @@ def draw_lines(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
     ax.vlines(places, lows, highs, colors=colours, linewidth=0.9, zorder=1.5)
     # Whiskers at one place hide each other, and their caps still show whose ends where.
     ax.scatter(places * 2, lows + highs, s=16, c=colours * 2, marker="_", linewidths=0.9, zorder=1.6)
+    for together in grouped((mark for mark in panel.marks if mark.note), lambda mark: mark.place).values():
+        # The lowest mark's note goes below it, so that two at the same height can both be read.
+        for rank, mark in enumerate(sorted(together, key=lambda mark: mark.estimate.value)):
+            offset = (0, 8 if rank or len(together) == 1 else -8)
+            spot = mark.place, mark.estimate.value
+            ax.annotate(mark.note, spot, offset, textcoords="offset points", ha="center", va="center", size=7)
+
+
+def draw_scatter(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
+    for label, marks in grouped(panel.marks, lambda mark: mark.label).items():
+        small = look(styles[label], joined=False)
+        small["markersize"] *= 0.7
+        ax.plot([mark.place for mark in marks], [mark.estimate.value for mark in marks], alpha=0.8, **small)
 
 
 def draw_refusals(ax: Axes, panel: Panel, styles: Mapping[str, Style], labels: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from layerbench.reports import devices, flags, ladder, layers, lists
 from layerbench.reports.baselines import Speedups
 from layerbench.reports.charts import build, metrics
 from layerbench.reports.charts.model import Chart, Section
@@ -23,11 +24,33 @@ MAX_PANELS = 64
 FUSIONS = ("none", "gates", "sequence", "full")
 
 SECTIONS = {
+    devices.TITLE: (
+        "NumPy's median time on the CPU divided by the GPU's, for the same work: the only comparison that crosses "
+        "devices. With pinned or pageable transfers, each step also copies its inputs to the GPU and its outputs back. "
+        "Weights, and so a product's second matrix, stay on the GPU."
+    ),
+    flags.TITLE: (
+        "cuDNN picks a plan for each pass of a convolution, among those whose workspace fits the limit: by its "
+        "heuristic, or by timing them all. A search is paid for once, and its winner is then read from disk."
+    ),
+    ladder.TITLE: (
+        "Our own kernels, from the simplest up. “naive” reads every operand from global memory, “tiled” reuses tiles "
+        "from shared memory, and “tensor_core” multiplies them on the tensor cores."
+    ),
     "Speedup": (
         "The baseline's median time divided by each implementation's, for the same device, workload, type, mode and "
         "kind of timing. A line has a gap where either could not run."
     ),
     "Time": "Wall-clock time for one call on the whole batch, after warm-up.",
+    "Types": "The same network in each type, and its worst error against the float64 reference.",
+    layers.TITLE: (
+        "Each layer timed alone, forward and in training backward too. The loss and the update are in none, and the "
+        "times need not add up to a step's. Layers that share a kernel, or only view its output, are shown as one."
+    ),
+    "Distance from the limit": (
+        "The floor is the least time that this machine's measured matrix rate and bandwidth allow for a step's "
+        "arithmetic, done directly, and its data. At 100% a step takes just that."
+    ),
     "Memory": (
         "Peak memory is that of live allocations on a GPU (weights, activations and workspace), and the growth of "
         "resident memory on a CPU. Process memory is the driver's figure, which includes the libraries themselves."
@@ -48,7 +71,7 @@ SECTIONS = {
         "Of a larger sweep, one central case is drawn."
     ),
 }
-SPEEDUP, TIME, MEMORY, ALGORITHMS, LADDER, COMPILING = SECTIONS
+DEVICES, FLAGS, KERNELS, SPEEDUP, TIME, TYPES, LAYERS, FLOOR, MEMORY, ALGORITHMS, LADDER, COMPILING = SECTIONS
 
 
 @dataclass(frozen=True)
@@ -60,8 +83,12 @@ class _Kind:
 
 
 def plan_charts(contests: Sequence[Contest], speedups: Speedups) -> list[Section]:
-    settings = grouped(contests, lambda contest: contest.setting).values()
-    kinds = [kind for group in settings for kind in _kinds(group, speedups)]
+    crossings = devices.find_crossings(contests)
+    settings = grouped(devices.apart_from(crossings, contests), lambda contest: contest.setting).values()
+    kinds = [kind for group in devices.by_setting(crossings).values() for kind in _across_devices(group)]
+    kinds += [kind for group in settings for kind in (*_topics(group), *_kinds(group, speedups))]
+    if not any(row.record.floor_ms for contest in contests for row in contest.ranked):
+        kinds = [kind for kind in kinds if kind.section != FLOOR]
     charts: list[list[Chart]] = [[] for _ in kinds]
     cut: set[str] = set()
     room = MAX_PANELS
@@ -85,8 +112,45 @@ def plan_charts(contests: Sequence[Contest], speedups: Speedups) -> list[Section
     return sections
 
 
+def _across_devices(crossings: Sequence[Contest]) -> Iterator[_Kind]:
+    speedup = metrics.speedup(devices.speedups(crossings), devices.BASELINE)
+    slices = find_slices(crossings)
+    for along in grouped(slices, lambda line: line.key).values():
+        for metric in (speedup, metrics.TIME):
+            yield _kind(DEVICES, partial(build.lines, metric=metric), along)
+    on_lines = {contest for line in slices for contest in line.contests}
+    yield _kind(DEVICES, partial(build.bars, metric=metrics.TIME), [c for c in crossings if c not in on_lines])
+
+
+def _topics(contests: Sequence[Contest]) -> Iterator[_Kind]:
+    """The charts that compare variants or layers within a contest."""
+    yield _kind(FLAGS, build.workspace, [contest for contest in contests if flags.along_limits(contest)])
+    flagged = [contest for contest in contests if flags.compared(contest)]
+    shown = {row for contest in flagged for row in flags.compared(contest)}
+    costs = partial(build.bars, keep=shown.__contains__, order=flags.order)
+    yield _kind(FLAGS, partial(costs, metric=metrics.TIME, title="Time with each flag"), flagged)
+    yield _kind(FLAGS, partial(build.bars, metric=metrics.SETUP_TIME, keep=shown.__contains__), flagged)
+    rungs = partial(build.bars, metric=metrics.TIME, title=ladder.TITLE, keep=ladder.is_rung, order=ladder.height)
+    yield _kind(KERNELS, rungs, [contest for contest in contests if ladder.rungs(contest)])
+    yield _kind(LAYERS, build.layer_bars, layers.shown(contests))
+
+
+def _long_lists(groups: Sequence[Sequence[Contest]], speedups: Speedups) -> Iterator[_Kind]:
+    for baseline, own in grouped(
+        groups, lambda group: next(filter(None, map(speedups.baselines.get, group)), None)
+    ).items():
+        if baseline:
+            yield _kind(SPEEDUP, partial(build.scatter, metric=metrics.speedup(speedups, baseline)), own)
+    for section, metric in ((TIME, metrics.TIME), (FLOOR, metrics.FLOOR_SHARE), (MEMORY, metrics.PEAK_MEMORY)):
+        yield _kind(section, partial(build.scatter, metric=metric), groups)
+
+
 def _kinds(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:
     """For the contests of one setting."""
+    long_lists = lists.long_lists(contests)
+    yield from _long_lists(long_lists, speedups)
+    listed = {contest for group in long_lists for contest in group}
+    contests = [contest for contest in contests if contest not in listed]
     measured = [contest for contest in contests if contest.ranked]
     slices = find_slices(contests)
     ladders = _ladders(measured)
@@ -95,12 +159,14 @@ def _kinds(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:
     others = [contest for contest in measured if contest not in only_ladders]
     if strays := [contest for contest in others if contest not in on_lines]:
         # A list of shapes is best read whole, even where some of them happen to line up.
-        lists = [group for group in _by_type_and_mode(others) if not on_lines.issuperset(group)]
-        short = max(map(len, lists)) <= 2 * ROWS_A_PANEL
-        yield from _case_by_case([contest for group in lists for contest in group] if short else strays, speedups)
+        groups = [group for group in _by_type_and_mode(others) if not on_lines.issuperset(group)]
+        short = max(map(len, groups)) <= 2 * ROWS_A_PANEL
+        by_name = [contest for group in groups for contest in group] if short else strays
+        yield from _case_by_case(by_name, speedups)
+        slices = [line for line in slices if len(line.contests) > 2 or not set(by_name).issuperset(line.contests)]
     yield from _along_axes(slices, speedups)
-    ladder = partial(build.bars, metric=metrics.TIME, title="The fusion ladder", keep=_is_rung, order=_rung)
-    yield _kind(LADDER, ladder, ladders)
+    fusions = partial(build.bars, metric=metrics.TIME, title="The fusion ladder", keep=_is_rung, order=_rung)
+    yield _kind(LADDER, fusions, ladders)
     for metric in (metrics.COMPILE_TIME, metrics.RATE):
         yield _kind(COMPILING, partial(build.bars, metric=metric), _typical(measured, slices))
 
@@ -128,6 +194,9 @@ def _along_axes(slices: Sequence[Slice], speedups: Speedups) -> Iterator[_Kind]:
         yield _kind(ALGORITHMS, chart, algorithms)
         drawn = {line for line in algorithms if all(_is_algorithm(row) for c in line.contests for row in c.ranked)}
         yield _kind(TIME, partial(build.lines, metric=metrics.TIME), [line for line in along if line not in drawn])
+        yield _kind(FLOOR, partial(build.lines, metric=metrics.FLOOR_SHARE), along)
+        if key == "batch_size":
+            yield _kind(TIME, partial(build.lines, metric=metrics.RATE), along)
 
         if key == "hidden_size" or "hidden_size" not in by_key:
             yield _kind(MEMORY, partial(build.lines, metric=metrics.PEAK_MEMORY), along)
@@ -137,14 +206,30 @@ def _along_axes(slices: Sequence[Slice], speedups: Speedups) -> Iterator[_Kind]:
 
 def _case_by_case(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:
     """For contests that do not all lie on lines: bars for a few races, else a row of dots for each."""
+    in_types = list(grouped(contests, lambda c: frozenset((c.point | {"dtype": ""}).items())).values())
+    if len(in_types) <= PANELS_A_CHART and min(map(len, in_types)) > 2:
+        if len(baselines := set(map(speedups.baselines.get, contests))) == 1 and (baseline := baselines.pop()):
+            yield _kind(SPEEDUP, partial(build.dots, metric=metrics.speedup(speedups, baseline), by="type"), in_types)
+        for section, metric in (
+            (TYPES, metrics.TIME),
+            (TYPES, metrics.ERROR),
+            (FLOOR, metrics.FLOOR_SHARE),
+            (MEMORY, metrics.PEAK_MEMORY),
+        ):
+            yield _kind(section, partial(build.dots, metric=metric, by="type"), in_types)
+        return
     if len(contests) <= PANELS_A_CHART and all(len(contest.ranked) > 1 for contest in contests):
-        yield _kind(TIME, partial(build.bars, metric=metrics.TIME), contests)
+        # A ladder's own chart has the times of all its rungs.
+        untold = [c for c in contests if not (ladder.rungs(c) and all(map(ladder.is_rung, c.ranked)))]
+        yield _kind(TIME, partial(build.bars, metric=metrics.TIME), untold)
+        yield _kind(FLOOR, partial(build.bars, metric=metrics.FLOOR_SHARE), contests)
         yield _kind(MEMORY, partial(build.bars, metric=metrics.PEAK_MEMORY), contests)
         return
     for baseline, own in grouped(contests, speedups.baselines.get).items():
         if baseline:
             yield _kind(SPEEDUP, partial(build.dots, metric=metrics.speedup(speedups, baseline)), _dot_panels(own))
     yield _kind(TIME, partial(build.dots, metric=metrics.TIME), _dot_panels(contests))
+    yield _kind(FLOOR, partial(build.dots, metric=metrics.FLOOR_SHARE), _dot_panels(contests))
 
 
 def _by_type_and_mode(contests: Sequence[Contest]) -> list[list[Contest]]:

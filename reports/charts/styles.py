@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from layerbench.reports.charts.plan import FUSIONS
 from layerbench.reports.contests import grouped
+from layerbench.reports.flags import at_any_limit
 from layerbench.reports.rows import Row
 
 # From Okabe and Ito's palette and Paul Tol's muted one, both made for colour-blind readers.
@@ -49,7 +50,8 @@ def styles(rows: Iterable[Row]) -> dict[str, Style]:
     result = {}
     taken = 0
     for impl, colour in colours(by_impl).items():
-        variants = {row.label: _split(row.label.removeprefix(impl).strip()) for row in by_impl[impl]}
+        labels = [label for row in by_impl[impl] for label in (row.label, at_any_limit(row))]
+        variants = {label: _split(label.removeprefix(impl).strip()) for label in labels}
         bases = sorted({base for base, _ in variants.values()}, key=_reading_order)
         for label, (base, replayed) in sorted(variants.items(), key=lambda item: (bases.index(item[1][0]), item[1][1])):
             # Markers run on from one implementation to the next, so that a print in grey still tells them apart.

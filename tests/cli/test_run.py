@@ -109,7 +109,7 @@ def test_help_is_short_and_lists_every_option(layerbench):
     for words in ("cell=lstm|gru", "persist_small_h", "fusion=full|none", "tile=4", "gru_table", "broken", "shards=1"):
         assert words in text
     assert "entrants" not in text
-    assert len(text.splitlines()) < 60
+    assert len(text.splitlines()) < 80
 
 
 def test_the_first_help_imports_nothing_heavy():

@@ -71,7 +71,8 @@ def test_the_quick_sweep_gets_the_study_s_charts():
         ({}, "Time", "bars"),
         ({"num_layers": [1, 2, 3]}, "Time by number of layers", "lines"),
         ({"dropout": [0.0, 0.1, 0.5]}, "Time by dropout", "lines"),
-        ({"dtype": ["fp16", "bf16", "fp32"], "mode": MODES}, "Time by case", "dots"),
+        ({"dtype": ["fp16", "bf16", "fp32"], "mode": MODES}, "Time by type", "dots"),
+        ({"cell": ["lstm", "gru", "tanh"], "mode": MODES}, "Time by case", "dots"),
     ],
 )
 def test_a_user_s_sweep_is_drawn_along_what_varies(axes, title, form):
