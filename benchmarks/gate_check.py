@@ -14,7 +14,7 @@ from layerbench.harness.records import load_run
 
 ROOT = Path(__file__).resolve().parents[1]
 SCAN = "impls/scan/rnn.py"
-PRODUCT = '            yield from self._project(step.recurrent, step.old[0], self.weights["recurrent_kernel"])\n'
+PRODUCT = "            yield from self._project(step.recurrent, step.old[0], kernel)\n"
 
 
 def commit(clone: Path, name: str, text: str, message: str) -> None:
