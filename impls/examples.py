@@ -7,7 +7,7 @@ import numpy as np
 
 from layerbench.impls.base import GRAD, Arrays, Problem
 from layerbench.impls.check import BOUNDS, Example, Leeway, row_squares
-from layerbench.impls.dtypes import HostArray, host_type, round_to
+from layerbench.impls.dtypes import DType, HostArray, host_type, round_to
 from layerbench.impls.layers import RNN, BatchNorm, Embedding, Layer, MatMul, Pooling, Shape, under
 from layerbench.impls.numpy.activations import KINKED
 from layerbench.impls.numpy.reference import TERMS, Disturbance, reference
@@ -16,6 +16,9 @@ TIMED_LEARNING_RATE = 2.0**-10
 """Small enough that thousands of timed updates leave the weights finite and much as they were."""
 STEPS_IN_BOUND = 3
 """A type's bound over this is a rounding step two to three times as coarse as its own, for 10 bits and for 7."""
+ROW_MARGIN = 2.0
+"""Flips that meet in one row may cancel in the reference, and add up in an implementation."""
+LARGEST_FP16_CHANGE = 2.0**13
 CENTRED_ON_ONE = ("gamma", "moving_variance")
 
 
@@ -65,15 +68,21 @@ def for_timing(inputs: Arrays) -> Arrays:
     return {**inputs, "learning_rate": np.array(TIMED_LEARNING_RATE, inputs["learning_rate"].dtype)}
 
 
-def _visible_learning_rate(weights: Arrays, answer: Arrays) -> float:
-    """A power of two that moves every weight by at least its own size, so that rounding cannot hide a bad update."""
+def _visible_learning_rate(weights: Arrays, answer: Arrays, dtype: DType) -> float:
+    """A power of two that moves every weight by at least its own size, so that rounding cannot hide a bad update.
+
+    It is less if some weight would otherwise overflow fp16.
+    """
     sizes = {
         name: max(float(np.linalg.norm(gradient)), math.sqrt(answer.get(TERMS + name, 0.0)))
         for name, gradient in under(GRAD, answer).items()
         if name in weights
     }
     ratios = [float(np.linalg.norm(weights[name])) / size for name, size in sizes.items() if size]
-    return float(2.0 ** math.ceil(math.log2(max([*ratios, TIMED_LEARNING_RATE]))))
+    rate = max([*ratios, TIMED_LEARNING_RATE])
+    if dtype == "fp16" and (steepest := max((abs(answer[GRAD + name]).max() for name in sizes), default=0.0)):
+        rate = min(rate, LARGEST_FP16_CHANGE / steepest)
+    return float(2.0 ** math.ceil(math.log2(rate)))
 
 
 def _disturbance(problem: Problem) -> Disturbance:
@@ -97,11 +106,26 @@ def _as_results(problem: Problem, weights: Arrays, answer: Arrays, rate: float) 
     return {name: answer[name] for name in problem.result_shapes()}
 
 
+def _blur(problem: Problem, name: str, change: HostArray, weight: HostArray, answer: Arrays) -> float:
+    """How far a weight's change may be off for what cancels in it, whatever the layers do."""
+    own, moved = float(np.linalg.norm(weight)), float(np.linalg.norm(change))
+    if name in answer:
+        # A moving statistic changes so little that storing it costs digits of the change.
+        return own * float(np.finfo(host_type(problem.dtype)).eps)
+    blur = own * float(np.finfo(np.float16).eps) if problem.dtype == "fp16" and 0 < moved < own else 0.0
+    if problem.loss == "mse" and not problem.network.recurrent and answer["loss"]:
+        # A lone output may be near its target by chance, and then its rounding is much of its gradient.
+        blur += (
+            moved * BOUNDS[problem.dtype] / STEPS_IN_BOUND * math.sqrt(answer[TERMS + "loss"]) / (2 * answer["loss"])
+        )
+    return blur
+
+
 def solve(problem: Problem, weights: Arrays, inputs: Arrays, xp: ModuleType = np) -> Example:
     """Work out the right answer for this data, with dropout off. `xp` is NumPy or CuPy."""
     answer, stored, rate = reference(problem, weights, inputs, xp), host_type(problem.dtype), 1.0
     if problem.mode == "train_step":
-        rate = _visible_learning_rate(weights, answer)
+        rate = _visible_learning_rate(weights, answer, problem.dtype)
         inputs = {**inputs, "learning_rate": np.array(rate, stored)}
     exact, disturbance = _as_results(problem, weights, answer, rate), _disturbance(problem)
     moved: dict[str, HostArray] = {}
@@ -109,13 +133,11 @@ def solve(problem: Problem, weights: Arrays, inputs: Arrays, xp: ModuleType = np
         disturbed = _as_results(problem, weights, reference(problem, weights, inputs, xp, disturbance), rate)
         moved = {name: row_squares(disturbed[name] - exact[name]) for name in exact}
     leeway = {}
-    for name in exact:
+    for name, values in exact.items():
         rows = moved.pop(name) if disturbance.step is not None else np.zeros(1)
-        # A moving statistic changes by so little that storing it costs digits of the change.
-        statistic = name in answer and name in weights
-        storing = float(np.finfo(stored).eps * np.linalg.norm(weights[name])) ** 2 if statistic else 0.0
-        size = rate**2 * float(answer.get(TERMS + name.removeprefix(GRAD), 0.0))
-        if any(squares := Leeway(rows.sum() + storing, rows.max() + storing, size)):
+        blur = _blur(problem, name, values, weights[name], answer) ** 2 if name in weights else 0.0
+        size = float(answer.get(TERMS + name.removeprefix(GRAD), 0.0)) * (1.0 if name == "loss" else rate**2)
+        if any(squares := Leeway(rows.sum() + blur, ROW_MARGIN**2 * rows.max() + blur, size)):
             leeway[name] = np.array(squares)
     return Example(weights, inputs, {name: np.asarray(one, stored) for name, one in exact.items()}, moved, leeway)
 

@@ -32,8 +32,12 @@ class Formula(ABC, Generic[L]):
     def backward(self, dy: Array, wants_dx: bool = True) -> Named:
         """The gradients of the weights, and of `x` at least if it is wanted."""
 
-    def flip(self, x: Array, within: float) -> None:
-        """Make `backward` go the other way at each kink that the input `x` is this near to."""
+    def flip(self, x: Array, within: float) -> Array:
+        """Make `backward` go the other way at each kink that the input `x` is this near to.
+
+        Gives `x` with any change that later layers must see, in order to send the gradient there.
+        """
+        return x
 
     def _summed(self, name: str, terms: Array) -> Named:
         """The gradient of a weight that each row adds to, if the layer has it."""

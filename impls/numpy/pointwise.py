@@ -13,9 +13,10 @@ class ActivationFormula(Formula[Activation]):
         self._y = xp.exp(log_softmax(xp, x)) if name == "softmax" else activate(xp, name, x)
         return self._y
 
-    def flip(self, x: Array, within: float) -> None:
+    def flip(self, x: Array, within: float) -> Array:
         if self.layer.name in KINKED:
             self._flipped = flipped_slope(self.xp, self.layer.name, x, within)
+        return self.xp.where(abs(x) < within, abs(x), x) if self.layer.name == "relu" else x
 
     def backward(self, dy: Array, wants_dx: bool = True) -> Named:
         if self.layer.name == "softmax":

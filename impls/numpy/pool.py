@@ -25,13 +25,15 @@ class PoolFormula(Formula[Pooling]):
             self._shares = inside / counts
         return y.reshape(self.layer.output_shape(x.shape))
 
-    def flip(self, x: Array, within: float) -> None:
+    def flip(self, x: Array, within: float) -> Array:
         if self.layer.kind == "max":
             windows = cut(self.xp, self._window, x, -math.inf)
             first = self._first_maximum(windows)
             others = self.xp.where(first, -math.inf, windows)
-            close = (others.max(1) >= windows.max(1) - within)[:, None]
+            # A zero is a ReLU's, which would pass no gradient on.
+            close = ((others.max(1) >= windows.max(1) - within) & (others.max(1) != 0))[:, None]
             self._shares = self.xp.where(close, self._first_maximum(others), first)
+        return x
 
     def backward(self, dy: Array, wants_dx: bool = True) -> Named:
         windows = self._shares * dy.reshape(-1, 1, dy.shape[-1])

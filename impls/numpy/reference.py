@@ -32,7 +32,10 @@ ARRAYS_PER_GATE = 6
 """How many sequence-sized arrays the formulas keep alive for each gate."""
 ARRAYS_PER_LAYER = 4
 TERMS = "terms."
-"""`terms.<weight>` is the sum of the squares of what is added up to give that weight's gradient."""
+"""`terms.<weight>` is the sum of the squares of what is added up to give that weight's gradient.
+
+`terms.loss` is the same for the change in the loss, should each output change by its own size.
+"""
 FLIP_DEVIATIONS = 2.0
 
 
@@ -106,16 +109,18 @@ class _Pass:
             one, outputs = self._layer(index, x, disturbance.flip_within)
             if step is not None and problem.training:
                 if isinstance(one, Formula):
-                    one.flip(exact, FLIP_DEVIATIONS * math.sqrt(((x - exact) ** 2).mean()))
+                    exact = one.flip(exact, FLIP_DEVIATIONS * math.sqrt(((x - exact) ** 2).mean()))
                 exact = self._layer(index, exact, 0.0)[1]["y"]
             x = outputs.pop("y")
             results |= prefixed(f"{index}.", outputs)
             if problem.training:
                 passes.append(one)
+        x = _rounded(xp, x, step or 0.0)
         if problem.mode == "forward":
             return results | {"y": x}
         if problem.mode == "train_step":
             results["loss"], dy = self._loss(x)
+            results[TERMS + "loss"] = ((x * dy) ** 2).sum()
         else:
             results["y"], dy = x, self._inputs[GRAD + "y"]
         for index, one in reversed(list(enumerate(passes))):
@@ -151,7 +156,7 @@ def reference(
     Large batches go in slices.
     """
     network, batch = problem.network, problem.network.batch_size
-    summed = {"loss", *prefixed(GRAD, weights), *prefixed(TERMS, weights)}
+    summed = {"loss", TERMS + "loss", *prefixed(GRAD, weights), *prefixed(TERMS, weights)}
 
     def wide(values: HostArray) -> Array:
         return xp.asarray(values).astype(xp.float64 if values.dtype.kind == "f" else xp.int32)
