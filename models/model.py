@@ -179,9 +179,9 @@ class Model:
         if not network.trainable_shapes():
             raise ValueError("The model has no weights to train. Add a layer such as Dense.")
         self._predictor = None
-        validation = held_out and self._evaluation(held_out, None)
         start = partial(Trainer, self._runtime, network, self._objective, samples, self._optimizer, self._seed)
         trainer, history, first = start(self._weights, self._state), History(), self._state.epochs + 1
+        validation = held_out and self._evaluation(held_out, None)
         display = Display(len(samples), first + epochs - 1, progress)
         # Overflow is reported as divergence, and not by NumPy at each step.
         with display.showing(), np.errstate(all="ignore"):

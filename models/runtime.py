@@ -42,7 +42,9 @@ def choose(impl: str | None) -> tuple[str, Device]:
 
 
 def _implementation(name: str) -> EngineImplementation:
-    implementation: EngineImplementation = getattr(import_module(f"layerbench.impls.{name}"), name.title())()
+    # A seed must repeat the run, which cuDNN's plans that add atomically would not.
+    options = {"deterministic": True} if name == "cudnn" else {}
+    implementation: EngineImplementation = getattr(import_module(f"layerbench.impls.{name}"), name.title())(**options)
     return implementation
 
 
@@ -61,6 +63,10 @@ class Runtime:
     def backend(self) -> Backend:
         return open_backend(self.device, self.dtype, 0)
 
+    @cached_property
+    def _chosen(self) -> EngineImplementation:
+        return _implementation(self.name)
+
     def tell(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
@@ -78,12 +84,12 @@ class Runtime:
     def _make_op(self, setting: Setting[Any], index: int) -> Op:
         layer = setting.layer
         if self.name in ("numpy", "scan"):
-            return _implementation(self.name).make_op(setting)
+            return self._chosen.make_op(setting)
         if isinstance(layer, RNN) and layer.departure:
             reason = f"Neither cuDNN nor the persistent kernels have {layer.departure}."
         else:
             try:
-                return _implementation(self.name).make_op(setting)
+                return self._chosen.make_op(setting)
             except Unsupported as error:
                 reason = str(error).partition(" Try ")[0]
         op = _implementation("scan").make_op(setting)

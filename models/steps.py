@@ -27,8 +27,9 @@ class Step:
 
     def __init__(self, chain: Chain, bind: Callable[[], Iterable[Call]], graph: bool = True) -> None:
         self._graph = graph and not isinstance(chain.backend, CpuBackend)
-        self._chain, self._bind = chain, bind
-        self.needs_lengths = chain.lengths is not None and bool(cudnn_rnns(chain))
+        self._chain, self.needs_lengths = chain, chain.lengths is not None and bool(cudnn_rnns(chain))
+        # Keeping it makes a cycle with its owner, whose data would then stay on the device until Python collects it.
+        self._bind = bind if self.needs_lengths else tuple
         # The calls own buffers and descriptors that their graphs use.
         self._calls = [] if self.needs_lengths else list(bind())
         self._graphs: dict[int, Call] = {}

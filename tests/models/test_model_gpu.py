@@ -5,7 +5,6 @@ import pytest
 
 from layerbench import RNN, SGD, Activation, Adam, BatchNorm, Conv2D, Dense, Flatten, Model, Pool
 from layerbench.impls.check import BOUNDS
-from layerbench.models import feed
 from support.training import TAGGER, assert_close, change, tagging, training_on
 
 pytestmark = pytest.mark.gpu
@@ -66,17 +65,15 @@ def test_cupy_arrays_give_what_numpy_arrays_give(kind, has_lengths, streamed):
     assert_close(on_device, on_host, 0)
 
 
-def test_streaming_never_overwrites_a_chunk_that_the_gpu_has_yet_to_read(monkeypatch):
+def test_streaming_never_overwrites_a_chunk_that_the_gpu_has_yet_to_read():
     """The steps of this network take longer than reading their chunk, so the host runs ahead."""
     x = np.random.default_rng(0).normal(size=(4000, 30, 4)).astype(np.float32)
     results = []
     for streamed in (False, True):
-        with training_on("gpu", streamed) as impl:
-            monkeypatch.setattr(feed, "CHUNK_BYTES", 100_000)
+        with training_on("gpu", streamed, chunk_bytes=100_000) as impl:
             model = Model(TAGGER, time_major=False, impl=impl)
             model.fit(x, x[:, :, :3].argmax(2), epochs=2, progress=False)
             results.append(model.get_weights())
-            monkeypatch.undo()
     assert_close(*results, 0)
 
 

@@ -17,7 +17,7 @@ TAGGER = (RNN("gru", 8), Dense(3), Activation("softmax"))
 
 
 @contextmanager
-def training_on(place, streamed=False):
+def training_on(place, streamed=False, chunk_bytes=1000):
     """Gives the `impl` to name. Scan stands for the GPU's implementations, since it searches for nothing."""
     with ExitStack() as stack:
         if place == "emulated":
@@ -32,7 +32,7 @@ def training_on(place, streamed=False):
         if streamed or place == "emulated":
             stack.enter_context(mock.patch.object(feed, "room", lambda _: 0 if streamed else math.inf))
         if streamed:
-            stack.enter_context(mock.patch.object(feed, "CHUNK_BYTES", 1000))
+            stack.enter_context(mock.patch.object(feed, "CHUNK_BYTES", chunk_bytes))
         yield "numpy" if place == "cpu" else "scan"
 
 
