@@ -18,6 +18,8 @@ META_KEYS = ("_target_", "frameworks")
 """The keys of an implementation's config that are not arguments of its class."""
 PYTHON = "python"
 """The key that names another interpreter. It is no argument of the class either, but any implementation may set it."""
+FILE_KEYS = ("path", "weights")
+"""The keys of a workload that name its model's files."""
 KEYWORDS = ("true", "false", "null", "nan", "inf")
 
 
@@ -111,6 +113,9 @@ class Case:
         """The arguments of `layerbench run` that measure this case alone."""
         default = Timing()
         pins = {"workload": self.workload.name} | {f"workload.{k}": v for k, v in self.workload.changes().items()}
+        # A model's path is no part of the identity, but it is shorter than the architecture, and names the layers.
+        if self.workload.values.get("path") and pins.pop("workload.architecture", None):
+            pins |= {f"workload.{key}": path for key in FILE_KEYS if (path := self.workload.values.get(key))}
         # A user's class may have been given an option that its YAML file lacks.
         ours = self.target.startswith(f"layerbench.impls.{self.impl.name}.")
         group = "impl" if ours or (self.invalid and "_target_" not in self.impl.values) else "++impl"

@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 
-from layerbench.harness.case import Case
+from layerbench.harness.case import FILE_KEYS, Case
 from layerbench.harness.decode import decode
 from layerbench.impls.files import write_atomically
 
@@ -31,7 +31,6 @@ VARIABLES = (
 """By whole names: a prefix such as `TF_` would also take another program's tokens."""
 SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(KEY|APIKEY|AUTH|PAT|DSN)($|_)", re.IGNORECASE)
 SHORTEST_SECRET = 8
-FILE_KEYS = ("path", "weights")
 SOURCES = ("conf", "harness", "impls", "models", "reports", "src")
 MAX_FILES = 10_000
 MAX_ENVIRONMENT_BYTES = 4 << 20

@@ -10,10 +10,10 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema
-from layerbench.harness.case import META_KEYS, Case, Values
+from layerbench.harness.case import FILE_KEYS, META_KEYS, Case, Values
 from layerbench.harness.compose import CUSTOM, RACE, composer_for
 from layerbench.harness.errors import first_line
-from layerbench.harness.provenance import FILE_KEYS, model_files
+from layerbench.harness.provenance import model_files
 from layerbench.harness.records import Record
 
 TRUST = "If you trust the run, add --trust."
