@@ -150,7 +150,7 @@ class InputReader:
                     on_bad(error)
 
         for shape, alike in groupby(each(), lambda pair: pair[1].shape):
-            while block := list(islice(alike, self._rows(paths[0], shape))):  # noqa: B031
+            while block := list(islice(alike, self._rows(paths[0], shape))):
                 samples = np.array([sample for _, sample in block], self._type)
                 yield Block(samples / 255 if preprocess == "unit" else samples, [path for path, _ in block])
 

@@ -38,8 +38,8 @@ def _pads_like_tensorflow(builder: Builder) -> bool:
 
 
 def _other_backend(builder: Builder, node: Node) -> Exception:
-    backend = shown(builder.origin.backend) if builder.origin.backend else "that the file does not name"
-    return node.refusal(f"has padding='same' from a backend, {backend}, that may pad another way")
+    backend = shown(builder.origin.backend) if builder.origin.backend else "which the file does not name"
+    return node.refusal(f"has padding='same', and its backend ({backend}) may pad unlike TensorFlow")
 
 
 def _padding(builder: Builder, node: Node, reach: list[int], strides: tuple[int, ...]) -> Any:

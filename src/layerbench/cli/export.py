@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from layerbench.cli import COMMANDS
-from layerbench.cli.model_files import add_model_arguments, need_apart
+from layerbench.cli.model_files import add_model_arguments, need_apart, read_network
 from layerbench.harness.errors import UsageError
 
 OWN_SUFFIX = ".safetensors"
@@ -28,10 +28,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _write_model(model: Path, weights: Path | None, output: Path) -> None:
-    from layerbench.models.files import is_own_format, read_checkpoint, read_model, write_checkpoint
+    from layerbench.models.files import is_own_format, read_checkpoint, write_checkpoint
     from layerbench.models.model import Model
 
-    network = read_model(model, weights)
+    network = read_network(model, weights)
     if is_own_format(model):
         write_checkpoint(output, replace(read_checkpoint(model), network=network))
     else:
@@ -40,7 +40,7 @@ def _write_model(model: Path, weights: Path | None, output: Path) -> None:
 
 def _write_text(model: Path, weights: Path | None, output: Path) -> None:
     from layerbench.models import text_weights
-    from layerbench.models.files import is_own_format, read_model
+    from layerbench.models.files import is_own_format
     from layerbench.models.keras import read_keras_model
 
     if output.suffix.lower() in OTHER_FORMATS:
@@ -48,7 +48,7 @@ def _write_text(model: Path, weights: Path | None, output: Path) -> None:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UsageError(f"{output} exists, and is not an empty folder. Remove it, or choose another name with -o.")
     if is_own_format(model):
-        text_weights.write_network(output, read_model(model, weights))
+        text_weights.write_network(output, read_network(model, weights))
     else:
         text_weights.write(output, read_keras_model(model, weights).variables)
 

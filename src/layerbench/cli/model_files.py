@@ -3,8 +3,12 @@
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from layerbench.harness.errors import UsageError
+
+if TYPE_CHECKING:
+    from layerbench.models.stored import StoredNetwork
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +18,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights", type=Path, metavar="PATH", help="an .h5 file or a folder of text weights; JSON needs one"
     )
+
+
+def read_network(model: Path, weights: Path | None) -> "StoredNetwork":
+    from layerbench.models import text_weights
+    from layerbench.models.files import is_own_format, read_model
+
+    if weights and weights.is_dir() and is_own_format(model):
+        return text_weights.read_network(weights, read_model(model))
+    return read_model(model, weights)
 
 
 def need_apart(output: Path, inputs: Iterable[Path | None]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from layerbench.cli import COMMANDS
-from layerbench.cli.model_files import add_model_arguments, need_apart
+from layerbench.cli.model_files import add_model_arguments, need_apart, read_network
 from layerbench.harness.errors import UsageError
 
 if TYPE_CHECKING:
@@ -112,13 +112,13 @@ def _predict(model: "Model", blocks: Iterator["Block"], sinks: Sequence["Write"]
 def _run(options: argparse.Namespace) -> int:
     from layerbench.cli.predictions import open_output
     from layerbench.impls.files import write_atomically
-    from layerbench.models.files import is_own_format, read_model
+    from layerbench.models.files import is_own_format
     from layerbench.models.input_files import InputReader, list_files
     from layerbench.models.model import Model
 
     files = list_files(options.inputs)
     _check_outputs(options, files)
-    network = read_model(options.model, options.weights)
+    network = read_network(options.model, options.weights)
     model = Model.from_stored(network, options.impl)
     reader = InputReader(network, strict=not is_own_format(options.model), double=model.dtype == "fp64")
     chart = None
