@@ -9,6 +9,7 @@
                                               int64 b_across, const value* pc, int64 c_down, int64 c_across) {        \
     const int64 column = (int64)blockIdx.x * blockDim.x + threadIdx.x;                                                \
     if (column >= columns) return;                                                                                    \
+    ROW_LOOP                                                                                                          \
     for (int64 row = (int64)blockIdx.y * blockDim.y + threadIdx.y; row < rows; row += gridDim.y * blockDim.y) {       \
       [[maybe_unused]] const wide a = widen(pa[row * a_down + column * a_across]);                                    \
       [[maybe_unused]] const wide b = inputs > 1 ? widen(pb[row * b_down + column * b_across]) : 0;                   \
@@ -17,6 +18,7 @@
     }                                                                                                                 \
   }
 
+#define ROW_LOOP
 POINTWISE(copy, 1, a)
 POINTWISE(add, 2, a + b)
 POINTWISE(subtract, 2, a - b)
@@ -29,6 +31,9 @@ POINTWISE(sigmoid_grad, 2, a * b * (1 - b))
 POINTWISE(tanh_grad, 2, a * (1 - b * b))
 POINTWISE(relu_grad, 2, b > 0 ? a : 0)
 
+// Few networks use the rest, and all wait for them to compile, which is quicker without unrolling.
+#undef ROW_LOOP
+#define ROW_LOOP _Pragma("unroll 1")
 #define WITH_GRADIENT(name, code)       \
   POINTWISE(name, 1, activate<code>(a)) \
   POINTWISE(name##_grad, 2, a * slope<code>(b))

@@ -19,7 +19,7 @@ NETWORKS = OFF_CUDNN | {
 
 
 def every_activation(name):
-    """A gate of any size would make the states grow without end, so the sequence is short."""
+    """The sequence is short, since unbounded gates make the states grow."""
     options = {"activation": name, "gate_activation": name}
     cells = (RNN("lstm", 3, **options), RNN("gru", 4, **options), RNN("gru", 3, reset_after=False, **options))
     return [net((3, 2, 4), cell, lengths=(3, 2)) for cell in (*cells, RNN("tanh", 4, **options))]
