@@ -69,10 +69,12 @@ class BatchNormPart(Part[BatchNorm]):
             # One value has no unbiased variance, and PyTorch would store NaN.
             mean.lerp_(rows.detach().flatten().to(mean.dtype), rate)
             variance.mul_(self.layer.momentum)
-        moving = (None, None) if self._lone else (mean, variance)
+        moving: tuple[Tensor | None, Tensor | None] = (None, None) if self._lone else (mean, variance)
         gamma, beta, training = self.weights["gamma"], self.weights["beta"], self.site.training
         # What functional.batch_norm calls, once it has refused a lone value and an epsilon of zero.
-        y = torch.batch_norm(rows, gamma, beta, *moving, training, rate, self.layer.epsilon, not self._lone)
+        y = torch.batch_norm(
+            rows, gamma, beta, moving[0], moving[1], training, rate, self.layer.epsilon, not self._lone
+        )
         return y.view(x.shape) if x.ndim == 3 else y
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from layerbench.impls.base import Problem
 from layerbench.impls.examples import draw
-from layerbench.impls.layers import RNN, Network
+from layerbench.impls.layers import RNN, BatchNorm, Conv2D, Dense, GlobalPool, Network, Pool
 from support.isolated import run_steps
 from support.limits import attempt
-from support.subjects import every_subject
+from support.subjects import every_layer_subject, every_subject
 
 
 def arrays(named):
@@ -53,6 +53,61 @@ def test_fp32_is_not_tf32(subject):
         attempt(subject, run_steps, replace(problem, dtype="tf32"), weights, inputs)
     (results,) = attempt(subject, run_steps, problem, weights, inputs)
     assert np.unique(results["y"]).tolist() == [value]
+
+
+@every_layer_subject
+@pytest.mark.parametrize(
+    "layer", [Dense(128, bias=False), Conv2D(128, 3, padding=1, bias=False)], ids=["dense", "conv"]
+)
+def test_fp32_is_not_tf32_in_any_product(subject, layer):
+    size, value = 128, 1.000244140625
+    problem = Problem(Network((4, 8, 8, size), (layer,)), device=subject.device)
+    kernel = np.zeros(problem.network.weight_shapes()["0.kernel"])
+    kernel[(1, 1)[: kernel.ndim - 2]] = np.eye(size)
+    weights, inputs = arrays({"0.kernel": kernel}), arrays({"x": np.full(problem.network.input_shape, value)})
+    if subject.device == "gpu":
+        attempt(subject, run_steps, replace(problem, dtype="tf32"), weights, inputs)
+    (results,) = attempt(subject, run_steps, problem, weights, inputs)
+    # TF32 is off by 2.4e-4. A Winograd or FFT convolution rounds a little.
+    np.testing.assert_allclose(results["y"], value, rtol=2e-5)
+
+
+@every_layer_subject
+def test_batch_norm_has_the_epsilon_of_keras(subject):
+    problem = Problem(Network((1, 1), (BatchNorm(),)), device=subject.device)
+    weights = arrays({"0.gamma": [1], "0.beta": [0], "0.moving_mean": [0], "0.moving_variance": [0.001]})
+    (results,) = attempt(subject, run_steps, problem, weights, arrays({"x": [[1]]}))
+    # An epsilon of 1e-5 gives 31.47.
+    assert results["y"].item() == pytest.approx(22.36068, rel=1e-5)
+
+
+@every_layer_subject
+@pytest.mark.parametrize(("values", "moved"), [([1, 5], [2.25, 5]), ([1], [1.75, 3])], ids=["two", "one"])
+@pytest.mark.parametrize("shape", [(-1, 1), (1, -1, 1, 1)], ids=["vectors", "images"])
+def test_the_moving_variance_moves_towards_the_unbiased_one(subject, shape, values, moved):
+    x = np.reshape(values, shape)
+    problem = Problem(Network(x.shape, (BatchNorm(momentum=0.75),)), mode="train_step", device=subject.device)
+    weights = arrays({"0.gamma": [1], "0.beta": [0], "0.moving_mean": [2], "0.moving_variance": [4]})
+    (results,) = attempt(subject, run_steps, problem, weights, arrays({"x": x, "targets": x, "learning_rate": 0}))
+    # The biased variance of the two would leave it at 4, and dividing by n - 1 for the one gives NaN.
+    assert [results["0.moving_mean"].item(), results["0.moving_variance"].item()] == pytest.approx(moved, rel=1e-5)
+
+
+@every_layer_subject
+def test_twelve_layers_run_in_their_order(subject):
+    problem = Problem(Network((1, 1), (Dense(1),) * 12), device=subject.device)
+    weights = {f"{index}.kernel": [[2]] for index in range(12)} | {f"{index}.bias": [index] for index in range(12)}
+    (results,) = attempt(subject, run_steps, problem, arrays(weights), arrays({"x": [[0]]}))
+    assert results["y"].item() == 4083
+
+
+@every_layer_subject
+@pytest.mark.parametrize("layer", [Pool("max"), GlobalPool("max")], ids=["window", "global"])
+def test_the_first_of_equal_maxima_gets_the_gradient(subject, layer):
+    problem = Problem(Network((1, 2, 2, 1), (layer,)), mode="forward_backward", device=subject.device)
+    inputs = arrays({"x": [[[[1], [3]], [[3], [3]]]], "grad.y": np.ones(problem.network.output_shape)})
+    (results,) = attempt(subject, run_steps, problem, {}, inputs)
+    assert results["grad.x"].ravel().tolist() == [0, 1, 0, 0]
 
 
 @every_subject

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from layerbench.impls.base import Problem, Unsupported
+from layerbench.impls.layers import RNN
 from support.isolated import verify_twice
 from support.limits import expected_unsupported, nearest_supported
 from support.networks import CHAINS, NETWORKS
-from support.subjects import LAYER_SUBJECTS, parameter
+from support.subjects import every_layer_subject
 
 TYPES = ("fp32", "fp16", "tf32", "bf16", "fp64")
 
@@ -23,13 +24,14 @@ def problems_for(name, device):
     return [Problem(network, TYPES[(seed + index) % 5], mode, device, seed) for index, mode in enumerate(modes)]
 
 
-@pytest.mark.parametrize("subject", [parameter(subject) for subject in LAYER_SUBJECTS])
+@every_layer_subject
 @pytest.mark.parametrize("name", NETWORKS)
 def test_results_match_the_reference(subject, name):
     for asked in problems_for(name, subject.device):
         problem = replace(nearest_supported(subject, asked), network=asked.network)
         if expected_unsupported(subject, problem):
-            with pytest.raises(Unsupported, match=r"\w"):
+            departure = next((layer.departure for layer in problem.network.layers if isinstance(layer, RNN)), None)
+            with pytest.raises(Unsupported, match=departure or r"\w"):
                 subject.call(verify_twice, problem)
         else:
             failures = [verdict.failure for verdict in subject.call(verify_twice, problem)]

@@ -52,3 +52,4 @@ def parameter(subject, *values, id=None):
 
 
 every_subject = pytest.mark.parametrize("subject", [parameter(subject) for subject in SUBJECTS])
+every_layer_subject = pytest.mark.parametrize("subject", [parameter(subject) for subject in LAYER_SUBJECTS])
