@@ -69,7 +69,12 @@ class Launch:
             **{"PASS": PASSES.index(self.which), "RUNG": RUNGS.index(tiling.rung), "SHARED_BYTES": self.shared_bytes},
             **{"TILE_M": tiling.m, "TILE_N": tiling.n, "TILE_K": tiling.k, "PATCH": tiling.patch},
             **{"WARPS_M": tiling.warps_m, "WARPS_N": tiling.warps_n, "WARPS_K": tiling.warps_k},
-            **{"SPLITS": tiling.splits, "SHARE": f"{tiling.share}u", "THREADS": tiling.threads, "MIN_BLOCKS": tiling.resident},
+            **{
+                "SPLITS": tiling.splits,
+                "SHARE": f"{tiling.share}u",
+                "THREADS": tiling.threads,
+                "MIN_BLOCKS": tiling.resident,
+            },
             **{"LEFT_RUN": sizes.left_run, "RIGHT_RUN": sizes.right_run},
         }
 

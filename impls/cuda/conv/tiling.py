@@ -11,11 +11,12 @@ RUNGS: tuple[Rung, ...] = ("naive", "tiled", "tensor_core")
 NAIVE_THREADS = 256
 LONGEST_CHAIN = 4096
 """No thread adds more terms one after another, so that float32 sums keep their digits."""
-LEAST_STEPS = 4
+LEAST_STEPS = 2
 """Along k, for a block that shares a sum with others."""
-BLOCKS_WANTED = 3
-"""For each multiprocessor, so that some multiply while others wait."""
 RESIDENT_THREADS = 512
+"""For each multiprocessor, so that some multiply while others wait. It leaves a thread 128 registers."""
+MAX_SUMS = 32
+"""A thread that keeps more sums than this needs more registers."""
 MAX_SPLITS = 65535
 MAX_LOADS = 16
 """Of one operand in one step, for each thread."""
@@ -25,6 +26,8 @@ MAX_LOADS = 16
 class Chip:
     multiprocessors: int
     shared_bytes: int
+    warpgroups: bool = False
+    """Whether it has wgmma."""
 
 
 def divide_up(a: int, b: int) -> int:
@@ -100,7 +103,8 @@ def with_tile(rung: Rung, sizes: Sizes, dtype: DType, m: int, n: int) -> Tiling:
     runs = max(m // sizes.left_run, n // sizes.right_run)
     while tiling.k > max(step * warps_k, 16 // item) and runs * tiling.k > MAX_LOADS * tiling.threads:
         tiling = replace(tiling, k=tiling.k // 2)
-    return replace(tiling, resident=max(RESIDENT_THREADS // tiling.threads, 1)).split(sizes, 1)
+    threads = RESIDENT_THREADS if m * n * warps_k <= MAX_SUMS * tiling.threads else RESIDENT_THREADS // 2
+    return replace(tiling, resident=max(threads // tiling.threads, 1)).split(sizes, 1)
 
 
 def _edge(size: int, most: int) -> int:
@@ -116,17 +120,21 @@ def choose_tiling(rung: Rung, sizes: Sizes, dtype: DType, chip: Chip) -> Tiling:
     if rung == "naive":
         return Tiling(rung, 1, 1, 1).split(sizes, divide_up(sizes.k, LONGEST_CHAIN) if may_split else 1)
     most = 64 if dtype == "fp64" else 128
-    m, n = _edge(sizes.m, most), _edge(sizes.n, most)
+    n = _edge(sizes.n, most)
+    # A narrow tile is mostly loading, which fewer rows for each thread hide better.
+    m = _edge(sizes.m, 64 if n <= 32 and sizes.k > 64 else most)
     while True:
         tiling = with_tile(rung, sizes, dtype, m, n)
         blocks = tiling.blocks(sizes) * sizes.groups
         most_splits = max(sizes.k // (LEAST_STEPS * tiling.k), 1) if may_split else 1
         # Splitting costs a second kernel and a trip through memory, which only a long sum repays.
-        enough = blocks * (most_splits if most_splits >= 8 else 1) >= chip.multiprocessors
+        enough = blocks * (most_splits if most_splits >= 16 else 1) >= chip.multiprocessors
         fits = replace(tiling, share=sizes.k).shared_bytes(sizes, dtype) <= chip.shared_bytes
         if (enough and fits) or max(m, n) <= 32:
             break
         m, n = (m // 2, n) if m >= n else (m, n // 2)
-    wanted = BLOCKS_WANTED * chip.multiprocessors // blocks if blocks < chip.multiprocessors and most_splits > 2 else 1
+    wanted = (
+        tiling.resident * chip.multiprocessors // blocks if blocks < chip.multiprocessors and most_splits > 4 else 1
+    )
     chains = divide_up(sizes.k, LONGEST_CHAIN * tiling.warps_k) if dtype == "fp32" and may_split else 1
     return tiling.split(sizes, max(min(wanted, most_splits), chains))

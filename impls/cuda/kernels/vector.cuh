@@ -98,6 +98,7 @@ class VectorWriter {
       UNROLL
       for (int i = 0; i < STORES; ++i)
         store(shared, rings, turn, wanted && to[i] != NOWHERE, to[i], load_shared<PIECE_BYTES / 4>(from[i]));
+      __syncwarp();
     }
   }
 
@@ -190,6 +191,7 @@ class VectorReader {
   DEVICE void take(Turn turn, int first) {
     if constexpr (ROUTE == GLOBAL) {
       poll(turn, first);
+      if constexpr (STAGED) __syncwarp();
       UNROLL
       for (int load = 0; load < LOADS; ++load) {
         const bool fits = 32 * load + int(lane) < POLLED * ROWS * 4;

@@ -11,6 +11,7 @@
 #include "../kernels/tiles_ptx.cuh"
 #include "plan.cuh"
 #include "packing.cuh"
+#include "multiply.cuh"
 #include "stream.cuh"
 
 // Lane 4g + q holds rows PER_LANE g + j: sums[j / 2][tile][2 (j % 2) + i] is unit 8 tile + 2q + i.
@@ -34,16 +35,22 @@ struct Sums {
     }
   }
 
-  DEVICE void add(const Words<4> (&inputs)[ROW_TILES], const char* stage, int step) {
+  // Adds one chunk's steps, and meanwhile asks for a later chunk.
+  template <int STEPS, bool MAY_FILL_INPUT>
+  DEVICE void add(Words<4> (*inputs)[ROW_TILES], const char* stage, Stream& stream) {
+    settle_all();
+    begin_products();
     UNROLL
-    for (int tile = 0; tile < TILES; ++tile) {
-      const auto weights = *(const Words<2>*)(stage + (step * TILES + tile) * FRAGMENT_BYTES + threadIdx.x % 32 * 8);
-      UNROLL
-      for (int i = 0; i < ROW_TILES; ++i) {
-        const unsigned* const a = inputs[i].word;
-        mma(sums[i][tile], a[0], a[1], a[2], a[3], weights.word[0], weights.word[1]);
-      }
-    }
+    for (int step = 0; step < STEPS; ++step) multiply(sums, inputs[step], stage + step * TILES * FRAGMENT_BYTES);
+    commit_products();
+    stream.fill<MAY_FILL_INPUT>();
+    await_products();
+    settle_all();
+  }
+
+  DEVICE void settle_all() {
+    UNROLL
+    for (int i = 0; i < 4 * TILES * ROW_TILES; ++i) settle(sums[i / 4 / TILES][i / 4 % TILES][i % 4]);
   }
 
   // Rows j and j + 1 of the lane's, for an even j.
@@ -89,36 +96,39 @@ DEVICE unsigned input_word(const char* at, int input) {
 template <bool LAST>
 DEVICE void add_input_chunk(Sums<0>& sums, Stream& stream, int chunk) {
   constexpr int STEPS = LAST ? steps_of(0) - (INPUT_CHUNKS - 1) * INPUT_STEPS : INPUT_STEPS;
-  const char* const stage = stream.take<!LAST>();
+  const char* const stage = stream.take();
   const unsigned first_row = threadIdx.x % 32 / 4 * Rows::PER_LANE, quarter = threadIdx.x % 4;
   const char* const own = stage + INPUT_AT + threadIdx.x / 32 * WARP_ROWS * ROW_BYTES;
+  Words<4> inputs[STEPS][ROW_TILES];
   UNROLL
   for (int step = 0; step < STEPS; ++step) {
-    Words<4> inputs[ROW_TILES];
     UNROLL
     for (int i = 0; i < 4 * ROW_TILES; ++i) {
       const unsigned row = first_row + i / 4 * 2 + i % 2, at = 32 * step + i / 2 % 2 * 16 + 4 * quarter;
-      inputs[i / 4].word[i % 4] =
+      inputs[step][i / 4].word[i % 4] =
           input_word<LAST>(own + Rows::place(row) + Rows::shift(row) + at, (128 * chunk + at) / sizeof(value));
     }
-    sums.add(inputs, stage, step);
   }
+  sums.add<STEPS, !LAST>(inputs, stage, stream);
 }
 
-// `next` has the shape of layer NEXT. Its layer's biases follow those of `done`'s.
+template <int NEXT, int FIRST = 0, class Next>
+DEVICE void add_chunks(Next& next, Words<4> (*inputs)[ROW_TILES], Stream& stream) {
+  constexpr int STEPS = smaller(chunk_steps(NEXT), steps_of(NEXT) - FIRST);
+  next.template add<STEPS, false>(inputs + FIRST, stream.take(), stream);
+  if constexpr (FIRST + STEPS < steps_of(NEXT)) add_chunks<NEXT, FIRST + STEPS>(next, inputs, stream);
+}
+
+// `next` has the shape of layer NEXT, and may be `done` itself. Its biases follow those of `done`.
 template <int NEXT, class Done, class Next>
 DEVICE void run_layer(const Done& done, Next& next, Stream& stream) {
-  constexpr int STEPS = steps_of(NEXT), CHUNK_STEPS = chunk_steps(NEXT);
-  next.units = done.units + 3 * 32 * Done::TILES;
-  const char* stage;
+  constexpr int STEPS = steps_of(NEXT);
+  Words<4> inputs[STEPS][ROW_TILES];
   UNROLL
-  for (int step = 0; step < STEPS; ++step) {
-    if (step % CHUNK_STEPS == 0) stage = stream.take<false>();
-    if (step == 0) next.start();
-    Words<4> inputs[ROW_TILES];
-    done.give(inputs, step);
-    next.add(inputs, stage, step % CHUNK_STEPS);
-  }
+  for (int step = 0; step < STEPS; ++step) done.give(inputs[step], step);
+  next.units = done.units + 3 * 32 * Done::TILES;
+  next.start();
+  add_chunks<NEXT>(next, inputs, stream);
 }
 
 // Like layers share their code, which keeps it short to compile and to fetch.
@@ -126,11 +136,7 @@ template <int LAYER, class Done>
 DEVICE void finish_from(Done& done, Stream& stream, value* y, int64 rows_left) {
   if constexpr (constexpr int REPEATS = repeats_after(LAYER); REPEATS > 0) {
 #pragma unroll 1
-    for (int i = 0; i < REPEATS; ++i) {
-      Done next;
-      run_layer<LAYER + 1>(done, next, stream);
-      done = next;
-    }
+    for (int i = 0; i < REPEATS; ++i) run_layer<LAYER + 1>(done, done, stream);
     finish_from<LAYER + REPEATS>(done, stream, y, rows_left);
   } else if constexpr (LAYER + 1 < DEPTH) {
     Sums<LAYER + 1> next;
@@ -152,14 +158,14 @@ DEVICE void finish_from(Done& done, Stream& stream, value* y, int64 rows_left) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     mlp_forward(int64 rows, value* y, const value* x, const char* packed) {
   constexpr int UNITS = layer_at(DEPTH - 1).units;
   const int64 first_row = ((int64)blockIdx.x * WORKERS + threadIdx.x / 32) * WARP_ROWS;
   Stream stream(packed, x, first_row, rows);
   if (!is_worker()) {
 #pragma unroll 1
-    for (int chunk = 0; chunk < CHUNKS; ++chunk) stream.take<true>();
+    for (int chunk = 0; chunk < CHUNKS; ++chunk) stream.take(), stream.fill<true>();
     return;
   }
   // The first biases are wanted before they have come to shared memory.

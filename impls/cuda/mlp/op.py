@@ -34,6 +34,7 @@ class Shares:
     warps: int
     stages: int
     stage_bytes: int
+    resident: int = 1
 
 
 def _tiles(level: Level) -> int:
@@ -50,10 +51,12 @@ def choose_shares(levels: Sequence[Level], rows: int, chip: Chip) -> Shares:
     wanted = divide_up(rows, 16 * chip.multiprocessors)
     roomy = all(sum(tiles[i : i + 2]) <= MAX_HELD_TILES for i in range(len(tiles)))
     row_tiles = 2 if roomy and wanted > WARPS else 1
-    workers = min(WARPS, divide_up(wanted, row_tiles))
+    workers = min(WARPS, divide_up(wanted, 4 * row_tiles) * 4)
     while True:
         first = INPUT_STEPS * tiles[0] * FRAGMENT_BYTES + workers * 16 * row_tiles * ROW_BYTES
-        stage_bytes = max(first, INPUT_STEPS * max(tiles) * FRAGMENT_BYTES)
+        # A later layer is best taken in one chunk.
+        later = max(divide_up(level.inputs, 8) * _tiles(level) for level in levels[1:]) * FRAGMENT_BYTES
+        stage_bytes = max(first, min(later, room // 4 // 128 * 128), max(tiles) * FRAGMENT_BYTES)
         if room >= 3 * stage_bytes or workers == 1:
             return Shares(row_tiles, workers, WARPS, min(room // stage_bytes, MAX_STAGES), stage_bytes)
         workers //= 2
@@ -76,6 +79,7 @@ class MlpOp(Op):
         statistics: dict[str, Shape] = {k: v for k, v in network.weight_shapes().items() if k not in trainable}
         self.layout, self.statistics = Layout.packed(trainable), Layout.packed(statistics)
         self._rows = math.prod(setting.input_shape[:-1])
+        self._warpgroups = chip.warpgroups
         self.shares = choose_shares(levels, self._rows, chip)
         step = 32 // ITEM_BYTES[setting.backend.dtype]
         fragments = sum(divide_up(level.inputs, step) * _tiles(level) for level in levels)
@@ -104,6 +108,7 @@ class MlpOp(Op):
         return {
             **{"LAYERS": ",".join(layers), "DEPTH": len(layers), "PACKED_BYTES": self._packed_bytes},
             **{"ROW_TILES": shares.row_tiles, "WORKERS": shares.workers, "THREADS": 32 * shares.warps},
+            **{"WARPGROUPS": int(self._warpgroups), "RESIDENT": shares.resident},
             **{"STAGES": shares.stages, "STAGE_BYTES": shares.stage_bytes, "SHARED_BYTES": self._shared_bytes},
         }
 

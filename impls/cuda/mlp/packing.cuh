@@ -24,7 +24,7 @@ DEVICE void pack_unit(float* own, int padded, const Layer& layer, const value* w
 }
 
 DEVICE unsigned fragment_word(const Layer& layer, bool is_first, const value* weights, const wide* statistics, int i) {
-  const int tiles = divide_up(layer.units, 8), word = i % 2, lane = i / 2 % 32;
+  const int tiles = divide_up(layer.units, 8), word = i / 32 % 2, lane = i % 32;
   const int unit = i / 64 % tiles * 8 + lane / 4, first = i / 64 / tiles * STEP_K, quarter = lane % 4;
   if (unit >= layer.units) return 0;
   const float scale = folded(layer.before, weights, statistics, unit).scale;

@@ -1,7 +1,8 @@
 // The layers, and where their weights lie in the order that the kernel uses them.
 //
-// A fragment is mma's second operand for STEP_K inputs and 8 units: two words for each lane. Fragments go step by step
-// and layer by layer, and travel in chunks of whole steps. Before them come each unit's bias, scale and shift.
+// A fragment is mma's second operand for STEP_K inputs and 8 units: each lane's first word, then each one's second.
+// Fragments go step by step and layer by layer, and travel in chunks of whole steps. Before them come each unit's bias,
+// scale and shift.
 #define UNROLL _Pragma("unroll")
 
 // Offsets in the weights and the statistics, which are -1 for what a layer lacks.

@@ -57,6 +57,26 @@ class Stream {
     if (PITCH % 16 && lane < WARP_ROWS) copy_piece(lane, 128, 0);
   }
 
+ public:
+  // Rows past the end of the batch are zeros.
+  DEVICE Stream(const char* packed, const value* x, int64 first_row, int64 rows)
+      : packed(packed),
+        input((const char*)x + first_row * PITCH),
+        input_bytes(int(min(max(rows - first_row, int64(0)) * PITCH, int64(REACH)))) {
+    copy(shared_memory(), packed, UNITS_BYTES);
+#pragma unroll 1
+    while (asked < STAGES - 1) fill<true>();
+  }
+
+  // The barrier says both that this chunk has come, and that every warp has done with the one before. So a `fill` of
+  // that one's stage comes after each `take`.
+  DEVICE const char* take() const {
+    await_copies<STAGES - 2>();
+    show_to_products();
+    meet();
+    return ring + (asked + 1) % STAGES * STAGE_BYTES;
+  }
+
   // MAY_BE_INPUT is false once every chunk of the first layer has been asked for.
   template <bool MAY_BE_INPUT>
   DEVICE void fill() {
@@ -76,25 +96,5 @@ class Stream {
     }
     end_copy_group();
     ++asked;
-  }
-
- public:
-  // Rows past the end of the batch are zeros.
-  DEVICE Stream(const char* packed, const value* x, int64 first_row, int64 rows)
-      : packed(packed),
-        input((const char*)x + first_row * PITCH),
-        input_bytes(int(min(max(rows - first_row, int64(0)) * PITCH, int64(REACH)))) {
-    copy(shared_memory(), packed, UNITS_BYTES);
-#pragma unroll 1
-    while (asked < STAGES - 1) fill<true>();
-  }
-
-  // The barrier says both that this chunk has come, and that every warp has done with the one before.
-  template <bool MAY_BE_INPUT>
-  DEVICE const char* take() {
-    await_copies<STAGES - 2>();
-    meet();
-    fill<MAY_BE_INPUT>();
-    return ring + asked % STAGES * STAGE_BYTES;
   }
 };

@@ -1,0 +1,15 @@
+// Stands in for warpgroup_ptx.cuh. A product ends at once.
+#pragma once
+
+inline void show_to_products() {}
+inline void begin_products() {}
+inline void commit_products() {}
+inline void await_products() {}
+
+template <int TILES>
+void start_product(float (&c)[TILES][4], Words<4>& a, const char* weights) {
+  for (int tile = 0; tile < TILES; ++tile) {
+    const unsigned* b = located<unsigned>(weights - shared_memory() + 256 * tile + 4 * own_lane());
+    mma(c[tile], a.word[0], a.word[1], a.word[2], a.word[3], b[0], b[32]);
+  }
+}
