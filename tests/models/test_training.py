@@ -102,6 +102,27 @@ def test_tokens_train_as_on_the_cpu(place):
         assert_close(trained(impl), wanted, 2e-5)
 
 
+def test_the_host_neither_copies_nor_launches_for_each_step(monkeypatch):
+    monkeypatch.setattr("layerbench.models.epochs.LOOK_SECONDS", 1e9)
+    monkeypatch.setattr("layerbench.models.steps.CALLS_IN_GRAPH", 60)
+    events = []
+
+    def noting(call):
+        return lambda *arguments: (events.append(call), call(*arguments))[1]
+
+    with training_on("emulated") as impl:
+        from support.emulator import EmulatedBackend
+
+        capture = EmulatedBackend.capture
+        monkeypatch.setattr(EmulatedBackend, "capture", lambda *arguments: noting(capture(*arguments)))
+        for name in ("upload", "download"):
+            monkeypatch.setattr(EmulatedBackend, name, noting(getattr(EmulatedBackend, name)))
+        model = Model([Dense(1, bias=False)], optimizer="sgd", impl=impl)
+        model.fit(np.ones(200), np.ones(200), batch_size=1, progress=False)
+    assert 20 < len(events) < 70
+    assert model.get_weights()["0.kernel"] == pytest.approx(1, abs=0.05)
+
+
 @on_a_gpu
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
 def test_master_weights_keep_updates_too_small_for_16_bits(place, dtype):
