@@ -16,7 +16,7 @@ from layerbench.models.tables import Row, Table, TableError, plain_name, read_ta
 
 CASE_KEYS = ("workload", "dtype", "mode")
 """A table may have these columns beside the workload's keys."""
-REMARKS = ("", "name", "label", "id", "note", "notes", "comment", "comments", "description", "source")
+REMARKS = ("", "name", "label", "id", "note", "notes", "comment", "comments", "remarks", "description", "source")
 """Columns that are passed over. Any other must be a key, or a mistyped one would be measured at its default."""
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 TYPES = {

@@ -18,6 +18,7 @@ _HEAD_ROWS = 200
 _HEAD_CHARACTERS = 2**20
 
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)|#?n/?a", re.IGNORECASE)
+_SUMMARIES = ("total", "totals", "grand total", "subtotal", "sum", "mean", "average")
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'\s]\d{3})+(,\d*)?"),
@@ -59,6 +60,8 @@ class Table:
                     f"{self.path}, row {row.number} has {len(row.cells)} cells, but the table has {self.width} "
                     f"columns. Remove the extra cells, or quote a cell that holds {self.separator!r}."
                 )
+            if row.cells[0].casefold().rstrip(":") in _SUMMARIES:
+                raise TableError(f"{self.path}, row {row.number} sums up the others ({row.cells[0]}). Remove it.")
             row.cells.extend([""] * (self.width - len(row.cells)))
             yield row
 

@@ -41,14 +41,15 @@ def _cudnn(contest: Contest) -> list[Row]:
         return repr(sorted((key, value) for key, value in row.case.impl.changes().items() if key not in FLAGS))
 
     alike = grouped((row for row in contest.ranked if row.impl == "cudnn"), rest)
-    return sorted(max(alike.values(), key=len, default=[]), key=order)
+    largest: list[Row] = max(alike.values(), key=len, default=[])
+    return sorted(largest, key=order)
 
 
 def compared(contest: Contest) -> list[Row]:
     """The row with the fewest flags, and then those with just one more. Empty if there are none."""
-    base, *others = _cudnn(contest) or [None]
-    rows = [row for row in others if base and len(_added(base, row)) == 1]
-    return [base, *rows] if base and rows else []
+    every = _cudnn(contest)
+    rows = [row for row in every[1:] if len(_added(every[0], row)) == 1]
+    return [every[0], *rows] if rows else []
 
 
 def _added(base: Row, row: Row) -> list[str]:

@@ -151,7 +151,7 @@ def scatter(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None
 def workspace(contests: Sequence[Contest]) -> Chart | None:
     """A panel for each contest in which cuDNN ran under several limits."""
     shared, titles = _titles(contests)
-    panels, values = [], {}
+    panels, values = [], dict[Row, Estimate]()
     for contest, title in zip(contests, titles, strict=True):
         rows = flags.along_limits(contest)
         limits = sorted(set(map(flags.limit, rows)))

@@ -41,6 +41,10 @@ def test_the_commands_and_sweeps_in_the_manual_have_no_invalid_case(layerbench):
     for name, text in zip(("decoder", "sizes"), blocks("docs/sweeps.md", "yaml"), strict=True):
         write("mine", f"sweep/{name}.yaml", text)
     assert len(expand(["sweep=sizes"], ["mine"]).cases) == 4
+    write(".", "shapes.csv", *blocks("docs/sweeps.md", "csv"))
+    for kind, header in re.findall(r"\| `deepbench_(\w+)` \| `(.*?)`", (ROOT / "docs/sweeps.md").read_text()):
+        row = re.sub(r"\b(?!cell)\w+", "1", header).replace("cell", "vanilla")
+        write(".", f"{kind}_train_problems.csv", f"{header}\n{row}\n")
     for command in (*commands("README.md"), *commands("docs/sweeps.md")):
         result = layerbench(*command, "--dry-run")
         assert result.code == 0, result.err
@@ -53,8 +57,9 @@ def test_the_python_example_runs(capsys):
 
 
 def test_the_reference_lists_every_key_column_and_public_name():
-    groups = {"": schema.RunSchema, "workload.": schema.RnnSchema, "timing.": schema.TimingSchema}
-    keys = {prefix + field.name for prefix, group in groups.items() for field in dataclasses.fields(group)}
+    groups = [("", schema.RunSchema), ("timing.", schema.TimingSchema)]
+    groups += [("workload.", workload) for workload in schema.WORKLOADS.values()]
+    keys = {prefix + field.name for prefix, group in groups for field in dataclasses.fields(group)}
     keys |= {f"impl.{f.name}" for impl in schema.ImplSchema.__subclasses__() for f in dataclasses.fields(impl)}
     names = {*keys, *COLUMNS, *package.__all__, *composer_for(()).options("impl")}
     listed = set(re.findall(r"`([\w.]+)[`(]", (ROOT / "docs/reference.md").read_text()))

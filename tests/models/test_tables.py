@@ -64,6 +64,7 @@ def test_a_header_is_told_from_a_row_of_numbers(table_of, text, columns, values)
         ("a,b\n1,2\n3,4,5\n", "row 3 has 3 cells"),
         ("a;b\n1.760;2\n", "row 2, column a: the mark in 1.760"),
         ('a,b\n1.5,2.5\n3.5,"1,5"\n', "row 3, column b"),
+        ("a,b\n0,1\nTotal,1\n", "row 3 sums up"),
         ("a,b\n", "no rows of data"),
         ("", "no rows of data"),
         (b"PK\3\4\0\0", "save the sheet as CSV"),
