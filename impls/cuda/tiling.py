@@ -184,7 +184,7 @@ class Geometry:
         sums = slots * self.sources * tiling.rows * (round_up(self.own + 12, 16) - 12) * 4
         inputs = (6 if GATES[work.cell] > 1 else 2) if work.backward else GATES[work.cell]
         cell_words = (AHEAD * inputs + work.gives) * round_up(self.cells, 32 * self.registers.cell_warps)
-        return vectors + sums + 4 * cell_words + 8 * slots
+        return vectors + sums + 4 * cell_words + 3 * 8 * slots
 
     def fits(self) -> bool:
         tiling, k_bytes = self.tiling, self.k * self.item

@@ -61,11 +61,13 @@ constexpr int SUMS_AT = ROUTE != GLOBAL ? SLOTS * VECTOR_BYTES
 constexpr int INPUTS_AT = SUMS_AT + SLOTS * SUMS_BYTES;
 constexpr int OUTBOX_AT = INPUTS_AT + AHEAD * INPUTS * CELL_WORDS_BYTES;
 constexpr int BARRIERS_AT = OUTBOX_AT + GIVES * CELL_WORDS_BYTES;
-static_assert(BARRIERS_AT + 8 * SLOTS == SHARED_BYTES, "tiling.py and geometry.cuh disagree");
+// Each slot has three barriers: for bytes from the cluster, for its sums being ready, and for the cells having done
+// with them. On the local route the cells' next vector is what says that.
+constexpr int READY_AT = BARRIERS_AT + 8 * SLOTS, DONE_AT = READY_AT + 8 * SLOTS;
+static_assert(DONE_AT + 8 * SLOTS == SHARED_BYTES, "tiling.py and geometry.cuh disagree");
 
-// The block's own barriers. Number 0 is __syncthreads().
-constexpr int VECTOR_READY = 1, SUMS_READY = VECTOR_READY + CHUNKS;
-static_assert(SUMS_READY + SLOTS <= 16, "too many chunks");
+// The first of the block's own barriers that hold polls back. Number 0 is __syncthreads().
+constexpr int STORES_OUT = 1;
 
 // Which part of the slice a product thread holds. mma fixes the order of lanes. For fp32, neighbours read the same part
 // of the vector instead, which shared memory serves twice as fast.

@@ -3,6 +3,7 @@
 // Accesses take their condition as an argument. Given an `if`, the compiler branches, which is slow, and it has been
 // seen to copy a following mma into both arms, where only part of the warp would run it.
 #define DEVICE __device__ __forceinline__
+#define LANES_ARRIVING 1
 #define WHEN "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p "
 
 DEVICE unsigned shared_start() {
@@ -132,16 +133,36 @@ DEVICE unsigned cycle_count() { return clock(); }
 DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // One of the block's 16 barriers. Those who signal go on, and those who await stop until `threads` have done either.
-// Its number is FIRST + which, chosen among COUNT constants: compute-sanitizer cannot follow one in a register.
-template <int FIRST, int COUNT, int THREAD_COUNT>
-DEVICE void signal_block(unsigned which) {
-  asm volatile(WHEN "bar.arrive %1, %2; }" ::"r"(int(which == 0)), "n"(FIRST), "n"(THREAD_COUNT) : "memory");
-  if constexpr (COUNT > 1) signal_block<FIRST + 1, COUNT - 1, THREAD_COUNT>(which - 1);
+DEVICE void signal_block(unsigned id, unsigned threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
-template <int FIRST, int COUNT, int THREAD_COUNT>
-DEVICE void await_block(unsigned which) {
-  asm volatile(WHEN "bar.sync %1, %2; }" ::"r"(int(which == 0)), "n"(FIRST), "n"(THREAD_COUNT) : "memory");
-  if constexpr (COUNT > 1) await_block<FIRST + 1, COUNT - 1, THREAD_COUNT>(which - 1);
+DEVICE void await_block(unsigned id, unsigned threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// An mbarrier whose phase ends when that many warps have arrived.
+DEVICE void init_meeting(unsigned barrier, unsigned warps) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(warps * LANES_ARRIVING) : "memory");
+}
+
+DEVICE void arrive_at(unsigned barrier) {
+  __syncwarp();
+  asm volatile(
+      "{ .reg .pred p; .reg .b64 state; setp.ne.b32 p, %0, 0; @p mbarrier.arrive.shared.b64 state, [%1]; }" ::"r"(
+          int(threadIdx.x % 32 < LANES_ARRIVING)),
+      "r"(barrier)
+      : "memory");
+}
+
+DEVICE void await_barrier(unsigned barrier, unsigned parity) {
+#if __CUDA_ARCH__ >= 900
+#define TRY "mbarrier.try_wait"
+#else
+#define TRY "mbarrier.test_wait"
+#endif
+  asm volatile("{ .reg .pred done; again: " TRY ".parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(barrier),
+               "r"(parity)
+               : "memory");
 }
 
 // The rest needs sm_90.
@@ -172,14 +193,6 @@ DEVICE void init_barrier(unsigned barrier) {
 DEVICE void expect_bytes(bool wanted, unsigned barrier, unsigned bytes) {
   asm volatile(WHEN "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%1], %2; }" ::"r"((int)wanted), "r"(barrier),
                "r"(bytes));
-}
-
-DEVICE void await_barrier(unsigned barrier, unsigned parity) {
-  asm volatile(
-      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
-          barrier),
-      "r"(parity)
-      : "memory");
 }
 
 // Store to another block's shared memory, and count the bytes on its barrier.

@@ -103,7 +103,7 @@ DEVICE void run_cells(const Arguments& in) {
   };
   auto publish = [&](Turn next) {
     stations.each([&](Station& one) { one.vector.publish(shared, in.rings, next, next.step < steps, one.given); });
-    VectorWriter::finish(next, next.step < steps, in.hold);
+    VectorWriter::finish(shared, next, next.step < steps, in.hold);
   };
   auto take_turn = [&](bool has_sums) {
     await_copies<AHEAD - 2>();
@@ -116,6 +116,7 @@ DEVICE void run_cells(const Arguments& in) {
       one.states[0] = one.cell.advance(sums, one.states[0], one.given);
     });
     publish(turn.step_on());
+    if (has_sums) SumReader::finish(shared, turn);
     stations.each([&](Station& one) { one.cell.store(turn, one.states[0]), one.rotate(); });
     fetch(count + AHEAD - 1);
     turn = turn.next(), ++count;
@@ -146,7 +147,10 @@ DEVICE void run_products(const Arguments& in) {
   const Slice slice(lane, in.matrix + (unsigned(in.first_group) + blockIdx.y) % DIRECTIONS * (GATES * HIDDEN * HIDDEN));
   VectorReader vector(lane, in.rings, in.hold);
   NO_UNROLL
-  for (Turn turn; turn.step < int(in.steps); turn = turn.next()) slice.multiply(turn, vector);
+  for (Turn turn; turn.step < int(in.steps); turn = turn.next()) {
+    SumWriter::await_slot(turn);
+    slice.multiply(turn, vector);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const __grid_constant__ Arguments in) {
@@ -154,6 +158,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const __grid_con
   for (int at = 16 * threadIdx.x; at < SUMS_AT; at += 16 * THREADS) store_shared<4>(true, shared_start() + at, {});
   for (int at = INPUTS_AT + 16 * threadIdx.x; at < OUTBOX_AT; at += 16 * THREADS)
     store_shared<4>(true, shared_start() + at, {});
+  if (threadIdx.x < SLOTS) {
+    init_meeting(shared_start() + READY_AT + 8 * threadIdx.x, PRODUCT_THREADS / 32);
+    init_meeting(shared_start() + DONE_AT + 8 * threadIdx.x, CELL_THREADS / 32);
+  }
   if constexpr (CLUSTER_BLOCKS > 1) {
     if (threadIdx.x < SLOTS) {
       init_barrier(shared_start() + BARRIERS_AT + 8 * threadIdx.x);

@@ -23,6 +23,12 @@ class SumWriter {
     }
   }
 
+  // The slot was read two steps ago, so this hardly waits. It puts that order where compute-sanitizer can see it.
+  static DEVICE void await_slot(Turn turn) {
+    if constexpr (SPLIT == 1 && ROUTE != LOCAL)
+      await_barrier(shared_start() + DONE_AT + 8 * turn.slot(), !turn.phase());
+  }
+
   // `row` counts from the lane's first, and lanes' first rows reach up to `spread`.
   DEVICE void deliver(Turn turn, int run, int row, int spread, Words<RUN> sums) const {
     const bool in_rows = row + spread < ROWS || first_row < unsigned(ROWS - row);
@@ -33,7 +39,7 @@ class SumWriter {
   }
 
   DEVICE void finish(Turn turn) const {
-    if constexpr (SPLIT == 1) signal_block<SUMS_READY, SLOTS, THREADS>(turn.slot());
+    if constexpr (SPLIT == 1) arrive_at(shared_start() + READY_AT + 8 * turn.slot());
   }
 };
 
@@ -51,7 +57,11 @@ class SumReader {
 
   static DEVICE void await(unsigned shared, Turn turn) {
     if constexpr (SPLIT > 1) await_bytes(shared, turn, threadIdx.x == THREADS - 1, SUMS_SENT_BYTES);
-    else await_block<SUMS_READY, SLOTS, THREADS>(turn.slot());
+    else await_barrier(shared + READY_AT + 8 * turn.slot(), turn.phase());
+  }
+
+  static DEVICE void finish(unsigned shared, Turn turn) {
+    if constexpr (SPLIT == 1 && ROUTE != LOCAL) arrive_at(shared + DONE_AT + 8 * turn.slot());
   }
 
   // A fixed tree, so that every run gives the same bits.

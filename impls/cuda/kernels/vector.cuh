@@ -15,7 +15,7 @@ constexpr bool EARLY = CHUNKS > 2;
 
 // Otherwise, polls that cannot succeed yet crowd out the stores that they wait for. So they may be held until this
 // block's own stores are out, and for `hold` cycles more.
-DEVICE bool is_signalled(int hold) { return ROUTE == LOCAL || (ROUTE == GLOBAL && !EARLY && hold >= 0); }
+DEVICE bool is_signalled(int hold) { return ROUTE == GLOBAL && !EARLY && hold >= 0; }
 
 // The ring is [group][step][chunk][rank in the cluster][VECTOR_BYTES].
 DEVICE char* ring_slot(char* rings, Turn turn) {
@@ -103,8 +103,9 @@ class VectorWriter {
   }
 
   // After all of a thread's cells have published.
-  static DEVICE void finish(Turn turn, bool wanted, int hold) {
-    if (is_signalled(hold) && wanted) signal_block<VECTOR_READY, CHUNKS, THREADS>(turn.chunk);
+  static DEVICE void finish(unsigned shared, Turn turn, bool wanted, int hold) {
+    if (ROUTE == LOCAL) arrive_at(shared + DONE_AT + 8 * turn.slot());
+    if (is_signalled(hold) && wanted) signal_block(STORES_OUT + turn.chunk, THREADS);
     if (ROUTE == GLOBAL && turn.step % 4 == 3 && turn.chunk == CHUNKS - 1) fence_device();
   }
 };
@@ -177,7 +178,8 @@ class VectorReader {
   }
 
   DEVICE void await(Turn turn) {
-    if (is_signalled(hold)) await_block<VECTOR_READY, CHUNKS, THREADS>(turn.chunk);
+    if (is_signalled(hold)) await_block(STORES_OUT + turn.chunk, THREADS);
+    if constexpr (ROUTE == LOCAL) await_barrier(shared + DONE_AT + 8 * turn.slot(), turn.phase());
     if constexpr (ROUTE == CLUSTER) await_bytes(shared, turn, threadIdx.x == 0, VECTOR_SENT_BYTES);
     if constexpr (ROUTE == GLOBAL && !EARLY) {
       if (hold > 0)

@@ -2,14 +2,8 @@
 #pragma once
 #define DEVICE inline
 
-template <int FIRST, int COUNT, int THREAD_COUNT>
-void signal_block(unsigned which) {
-  if (which < COUNT) __syncwarp(), arrive(running->block->gates[FIRST + which], THREAD_COUNT);
-}
-template <int FIRST, int COUNT, int THREAD_COUNT>
-void await_block(unsigned which) {
-  if (which < COUNT) pass(running->block->gates[FIRST + which], THREAD_COUNT);
-}
+inline void signal_block(unsigned id, unsigned threads) { __syncwarp(), arrive(running->block->gates[id], threads); }
+inline void await_block(unsigned id, unsigned threads) { pass(running->block->gates[id], threads); }
 inline void cluster_sync() { pass(cluster_peer(0)->cluster_gate, blockDim.x * current.cluster); }
 inline void fence_device() {}
 inline unsigned cycle_count() {
@@ -91,6 +85,13 @@ struct Barrier {
   }
 };
 inline void init_barrier(unsigned barrier) { *located<Barrier>(barrier) = {}; }
+// A meeting counts its warps in `bytes`.
+inline void init_meeting(unsigned barrier, unsigned warps) { *located<Barrier>(barrier) = {0, short(warps), 0}; }
+inline void arrive_at(unsigned address) {
+  __syncwarp();
+  Barrier& barrier = *located<Barrier>(address);
+  if (own_lane() == 0 && ++barrier.bytes == barrier.expected) barrier.bytes = 0, barrier.phase ^= 1;
+}
 inline void expect_bytes(bool wanted, unsigned address, unsigned bytes) {
   if (!wanted) return;
   if (located<Barrier>(address)->expected++) __trap();
