@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from layerbench.impls.dtypes import HostArray
 
@@ -37,7 +37,7 @@ def read_pixels(path: Path, channels: int) -> HostArray:
             return np.atleast_3d(np.asarray(narrow.convert(MODES[channels])))
     except Image.DecompressionBombError:
         raise too_large from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ImageError(f"{path} is not a BMP, PNG or JPEG image. Convert it to one.") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise ImageError(f"{path} is cut off or cannot be read ({error}). Copy or save it again.") from None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from layerbench.models.tables import read_table
 Preprocess = Literal["fft", "unit"]
 BLOCK_VALUES = 1 << 20
 BLOCK_ROWS = 4096
-CSV_COST = 4
-"""A CSV's values take about this many times the memory, since they pass through Python's floats."""
+CSV_COST = 16
+"""A CSV's values take about this many times the memory, since they pass through Python's strings."""
 MAX_SAMPLE_VALUES = 1 << 29
 NPY = b"\x93NUMPY"
 IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
@@ -68,7 +68,7 @@ class InputReader:
         self._wanted = network.sample_shape if strict else loosened(network.layers, network.sample_shape)
         first = network.layers[0]
         self._vocabulary = first.vocabulary if isinstance(first, Embedding) else None
-        self._type = np.float64 if double or self._vocabulary else np.float32
+        self._type: type[np.floating[Any]] = np.float64 if double or self._vocabulary else np.float32
 
     def _mismatch(self, path: Path, given: str, advice: str, wanted: SampleShape | None = None) -> ValueError:
         sizes = ["any" if size is None else str(size) for size in wanted or self._wanted]
@@ -117,8 +117,8 @@ class InputReader:
                 block = np.frombuffer(raw, dtype).reshape((rows, *sample), order="F" if fortran else "C")
                 yield self._checked(path, block, start)
 
-    def csv(self, path: Path) -> Iterator[Block]:
-        """A row is one sample, in row-major order."""
+    def csv(self, path: Path, tell: Callable[[str], None]) -> Iterator[Block]:
+        """A row is one sample, in row-major order. `tell` hears of rows that are left out, but for a header."""
         table = read_table(path)
         has_index = table.columns[:1] in (("",), ("Unnamed: 0",))
         columns = range(has_index, table.width)
@@ -130,9 +130,17 @@ class InputReader:
             needed = "all of a sample's steps" if free else f"a sample's {fixed} values"
             advice = f"Put {needed} in one row, or give an .npy file."
             raise self._mismatch(path, f"has the shape (rows, {len(columns)})", advice, self._stored)
-        step = self._rows(path, sample, CSV_COST)
-        for index, block in enumerate(table.blocks(step, columns)):
-            yield self._checked(path, np.array(block).reshape(-1, *sample), index * step)
+        rows, step, count, last = table.rows(), self._rows(path, sample, CSV_COST), 0, 0
+        while block := list(islice(rows, step)):
+            values = np.array([[table.number(row, column) for column in columns] for row in block])
+            yield self._checked(path, values.reshape(-1, *sample), count)
+            count, last = count + len(block), block[-1].number
+        # In a lone column, a missing value looks like a blank row, and a spoilt first one like a header.
+        if skipped := last - count - bool(table.columns):
+            tell(
+                f"{path} has {count:,} samples in rows {table.first_row:,} to {last:,}, and {skipped:,} blank or title "
+                "rows were left out. Check that none of those is a sample."
+            )
 
     def images(
         self, paths: Sequence[Path], preprocess: Preprocess | None, on_bad: Callable[[images.ImageError], None]

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from layerbench.models.keras.errors import MAX_BYTES, MAX_CONFIG_BYTES, Refusal, too_large
 from layerbench.models.keras.hdf5 import SIGNATURE, Hdf5
-from layerbench.models.keras.variables import Store, TextStore, hdf5_store
+from layerbench.models.keras.variables import NumberedStore, Store, TextStore, hdf5_store
 
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 KINDS = "a .keras file, a whole-model .h5 file, or Keras's JSON with --weights"
@@ -134,4 +134,4 @@ def _archive(stream: IO[bytes], label: str, files: ExitStack) -> _Contents:
                 shutil.copyfileobj(member, weights)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise Refusal(f"{label} is cut off or damaged ({error}). Copy or save it again.") from None
-    return _Contents(config, metadata.get("keras_version"), hdf5_store(Hdf5(weights, f"{label}'s {WEIGHTS}", files)))
+    return _Contents(config, metadata.get("keras_version"), NumberedStore(Hdf5(weights, f"{label}'s {WEIGHTS}", files)))

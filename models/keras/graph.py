@@ -57,6 +57,7 @@ def _flatten(model: Any, place: Place | None, depth: int) -> Iterator[Node]:
     if depth > MAX_NESTING:
         raise Refusal(f"models are nested over {MAX_NESTING} deep. Save a flatter one.")
     config = model["config"]
+    # Before Keras 2.2.3, a Sequential's config is the bare list of its layers.
     entries = config["layers"] if isinstance(config, dict) else config
     seen = Counter[str]()
     nodes = []
@@ -65,7 +66,6 @@ def _flatten(model: Any, place: Place | None, depth: int) -> Iterator[Node]:
         path = f"layers/{group}_{seen[group]}" if seen[group] else f"layers/{group}"
         seen[group] += 1
         own = Place(place.owner, f"{place.path}/{path}") if place else Place(name_of(entry), path)
-        # Before Keras 2.2.3, a Sequential's config is the bare list of its layers.
         nodes.append(Node(entry | {"config": {}} if entry["class_name"] in MODELS else entry, own, name_of(entry)))
     for node in nodes:
         # Keras 3 makes a branch of a mask, which would hide the cause.

@@ -56,6 +56,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict) and value.get("class_name") in ("__tuple__", "__numpy__", "__tensor__", "TensorShape"):
         inner = value.get("items", value.get("config"))
         return _plain(inner["value"] if isinstance(inner, dict) else inner)
+    if isinstance(value, dict) and value.get("type") == "ndarray":
+        return _plain(value["value"])
     return tuple(map(_plain, value)) if isinstance(value, list) else value
 
 
@@ -118,8 +120,9 @@ class Node:
 
     def finish(self) -> None:
         policy = self.get("dtype", None)
-        if isinstance(policy, dict) and "Quantized" not in policy["class_name"] and "Map" not in policy["class_name"]:
-            policy = policy["config"]["name"]
+        if isinstance(policy, dict):
+            plain = not re.search("Quantized|Map", policy["class_name"]) and "name" in policy["config"]
+            policy = policy["config"]["name"] if plain else policy["class_name"]
         takes_integers = self.kind in ("InputLayer", "Embedding") and re.fullmatch(r"u?int\d+", str(policy))
         if policy not in POLICIES and not takes_integers:
             raise self.refusal(f"is quantized, or has a type that is not a float: {shown(policy)}")

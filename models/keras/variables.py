@@ -55,7 +55,8 @@ def hdf5_store(file: Hdf5) -> Store | None:
     for root in ("model_weights", ""):
         if (not root or file.has(root)) and (layers := file.names(root, "layer_names")) is not None:
             return NamedStore(file, root, layers)
-    return NumberedStore(file) if any(re.search(r"vars/\d+$", path) for path in file.datasets) else None
+    numbered = file.has("vars") or file.has("layers") or any("/vars/" in path for path in file.datasets)
+    return NumberedStore(file) if numbered else None
 
 
 def _left_over(label: str, name: str) -> Refusal:

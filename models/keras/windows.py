@@ -59,6 +59,7 @@ def _padding(builder: Builder, node: Node, reach: list[int], strides: tuple[int,
 def convolution(builder: Builder, node: Node) -> None:
     """A depthwise one has a group for each channel, and a separable one is that and then a 1 × 1."""
     axes, channels, bias = _axes(builder, node), builder.features(node), node.flag("use_bias", True)
+    node.need("rank", axes)
     size = _sizes(node, "kernel_size", axes)
     strides, dilation = (_sizes(node, key, axes, 1) for key in ("strides", "dilation_rate"))
     padding = _padding(builder, node, [(n - 1) * gap + 1 for n, gap in zip(size, dilation, strict=True)], strides)

@@ -86,8 +86,13 @@ def test_our_own_model_goes_to_text_and_back(layerbench):
 
 @pytest.mark.parametrize(
     ("output", "cause"),
-    [("text", "not an empty folder"), ("model.h5", "would replace"), ("a.onnx", "cannot write"), ("model.h5/a", "Cannot")],
-)  # fmt: skip
+    [
+        ("text", "not an empty folder"),
+        ("model.h5", "would replace"),
+        ("a.onnx", "cannot write"),
+        ("model.h5/a", "Cannot"),
+    ],
+)
 def test_nothing_is_written_over(layerbench, kernel_file, output, cause):
     before = {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
     result = layerbench("export", "model.h5", "-o", output)

@@ -59,6 +59,13 @@ def test_a_csv_is_read_as_it_was_saved_and_written_with_a_header(layerbench, sav
     np.testing.assert_array_equal(written, X @ KERNEL)
 
 
+@pytest.mark.parametrize(("first", "told"), [("1", False), ("", True), ("#DIV/0!", True)])
+def test_rows_that_are_left_out_are_reported(layerbench, first, told):
+    Path("x.csv").write_text(f"x\n{first}\n2\n3\n")
+    result = layerbench("predict", unchanged((1,)), "x.csv")
+    assert result.code == 2 or ("were left out" in result.err) == told
+
+
 def test_the_terminal_gets_a_line_a_sample(layerbench):
     np.testing.assert_array_equal(np.loadtxt(layerbench("predict", "model.h5", "x.npy").out.splitlines()), X @ KERNEL)
 

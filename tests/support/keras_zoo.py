@@ -150,8 +150,8 @@ def save(keras, folder, name, shape, layers, functional):
 
 def refused_models(keras):
     k = keras.layers
-    x, shared = keras.Input((4, 2), batch_size=2), k.Dense(2, name="culprit")
-    tokens = keras.Input((4,))
+    x, masked = keras.Input((4, 2), batch_size=2), keras.Input((4, 2))
+    shared, tokens = k.Dense(2, name="culprit"), keras.Input((4,))
 
     def dense():
         return k.Dense(2)(x)
@@ -164,7 +164,7 @@ def refused_models(keras):
     yield "branches", x, k.Add(name="culprit")([dense(), dense()])
     yield "outputs", x, [dense(), k.Dense(2, name="culprit")(x)]
     yield "shared", x, shared(shared(x))
-    yield "masking", x, k.LSTM(2)(k.Masking(name="culprit")(x))
+    yield "masking", masked, k.LSTM(2)(k.Masking(name="culprit")(masked))
     yield "mask_zero", tokens, k.GRU(2)(k.Embedding(5, 2, mask_zero=True, name="culprit")(tokens))
     yield "stateful", x, k.LSTM(2, stateful=True, name="culprit")(x)
     yield "states", x, k.GRU(2, return_state=True, name="culprit")(x)[1]

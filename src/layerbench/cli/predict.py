@@ -68,7 +68,7 @@ def _blocks(
         raise UsageError(f"{others[0]} is not a BMP, PNG or JPEG image, and {cause}. Leave one or the other out.")
     if others:
         for path, kind in zip(files, kinds, strict=True):
-            yield from reader.npy(path) if kind == "npy" else reader.csv(path)
+            yield from reader.npy(path) if kind == "npy" else reader.csv(path, _tell)
         return
 
     def on_bad(error: Exception) -> None:

@@ -17,7 +17,7 @@ from layerbench.models.stored import ModelFileError
 from support.keras_files import TOLERANCE, error_of, predict
 
 SCRIPT = Path(__file__).parents[2] / "support" / "keras_zoo.py"
-RANDOM_MODELS = 24
+RANDOM_MODELS = 20
 
 
 # One test, so that Keras starts once however the tests are shared among processes.

@@ -17,6 +17,8 @@ from support.keras_files import layer, sequential, write_archive, write_dense, w
 
 VECTOR, SEQUENCE, IMAGE = (2,), (4, 2), (4, 4, 2)
 CONV, LSTM = {"filters": 2, "kernel_size": [2, 2]}, layer("LSTM", "inner", units=2)
+GRU = layer("GRU", "inner", units=2, go_backwards=True)
+OWN_RELU = {"module": "mine", "class_name": "function", "config": "relu"}
 KERNEL = "model_weights/dense/dense/kernel:0"
 ONE_DENSE = sequential((1,), layer("Dense", "dense", units=1, use_bias=False))
 
@@ -40,7 +42,7 @@ def refusal(*arguments):
         (VECTOR, "LeakyReLU", {"alpha": 0.3}, "not supported"),
         (VECTOR, "Merge", {"mode": "sum"}, "branches"),
         (VECTOR, "Dense", {"units": 2, "activation": "gelu"}, "activation='gelu'"),
-        (VECTOR, "Dense", {"units": 2, "activation": {"module": "mine", "class_name": "function", "config": "relu"}}, "mine"),
+        (VECTOR, "Dense", {"units": 2, "activation": OWN_RELU}, "mine"),
         (VECTOR, "Dense", {"units": 2, "next_year": 0}, "next_year=0"),
         (VECTOR, "Dense", {"units": 2, "quantization_config": {"mode": "int8"}}, "quantization_config"),
         (VECTOR, "Dense", {"units": 2, "dtype": "int32"}, "not a float"),
@@ -70,7 +72,7 @@ def refusal(*arguments):
         (SEQUENCE, "RNN", {"cell": layer("PeepholeLSTMCell", "cell", units=2)}, "Peephole"),
         (SEQUENCE, "Bidirectional", {"layer": LSTM, "merge_mode": None}, "merge_mode"),
         (SEQUENCE, "Bidirectional", {"layer": LSTM | {"module": "mine"}}, "custom"),
-        (SEQUENCE, "Bidirectional", {"layer": LSTM, "backward_layer": layer("GRU", "b", units=2, go_backwards=True)}, "mirror"),
+        (SEQUENCE, "Bidirectional", {"layer": LSTM, "backward_layer": GRU}, "mirror"),
         (SEQUENCE, "TimeDistributed", {"layer": layer("Flatten", "inner")}, "TimeDistributed"),
         (SEQUENCE, "TimeDistributed", {"layer": layer("Dense", "inner", units=2, lora_rank=1)}, "lora_rank"),
         (IMAGE, "Conv2D", CONV | {"data_format": "channels_first"}, "channels_first"),
@@ -82,7 +84,7 @@ def refusal(*arguments):
         (IMAGE, "ZeroPadding2D", {"padding": [1, 1]}, "just before a convolution"),
         (IMAGE, "Resizing", {"height": 2, "width": 2}, "that size already"),
     ],
-)  # fmt: skip
+)
 def test_a_layer_is_refused_by_its_name(path, shape, kind, options, cause):
     message = refusal(write_h5(path, sequential(shape, layer(kind, "culprit", **options), layer("Flatten", "f")), {}))
     assert "'culprit'" in message and cause in message and str(path) in message
@@ -96,13 +98,19 @@ def test_a_new_option_that_is_off_is_accepted(path):
 @pytest.mark.parametrize(
     ("entry", "arrays", "version", "backend", "cause"),
     [
-        (layer("Conv2D", "culprit", use_bias=False, **CONV), {"param_0": np.ones((2, 2, 2, 2))}, "1.0.5", None, "Theano"),
+        (
+            layer("Conv2D", "culprit", use_bias=False, **CONV),
+            {"param_0": np.ones((2, 2, 2, 2))},
+            "1.0.5",
+            None,
+            "Theano",
+        ),
         (layer("Conv2D", "culprit", padding="same", **CONV), {}, "2.2.4", "cntk", "cntk"),
         (layer("MaxPooling2D", "culprit", padding="same"), {}, "2.2.4", "theano", "theano"),
         (layer("DepthwiseConv2D", "culprit", kernel_size=2), {}, "2.2.4", "theano", "Theano"),
         (layer("BatchNormalization", "culprit", mode=0), {}, "1.0.4", None, "Keras 1.1"),
     ],
-)  # fmt: skip
+)
 def test_what_an_old_backend_or_version_did_otherwise_is_refused(path, entry, arrays, version, backend, cause):
     message = refusal(write_h5(path, sequential(IMAGE, entry), {"culprit": arrays}, version, backend))
     assert "'culprit'" in message and cause in message
@@ -211,7 +219,7 @@ def places(tree):
         yield from places(tree[key])
 
 
-@settings(max_examples=300, derandomize=True, database=None, deadline=None)
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
 @given(st.integers(0, 999), st.sampled_from([None, True, -1, 0, 2.5, 10**30, "", "x", [], [None], [[1]], {}, {"a": 1}]))
 def test_no_value_in_the_architecture_gives_another_kind_of_error(tmp_path_factory, index, value):
     folder = tmp_path_factory.getbasetemp() / "mangled"

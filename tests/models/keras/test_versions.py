@@ -116,6 +116,13 @@ def test_keras_1_names_tell_theano_which_flips_kernels_and_pads_before(path, suf
     assert predict(path, [[1, 2, 3]]).ravel().tolist() == expected
 
 
+def test_numbers_and_shapes_come_out_of_their_wrappers(path):
+    relu = layer("ReLU", "relu", max_value=None, threshold={"type": "ndarray", "value": 0.0})
+    config = {"layers": [relu], "build_input_shape": {"class_name": "TensorShape", "items": [None, 2]}}
+    write_h5(path, {"class_name": "Sequential", "config": config}, {}, "2.2.4-tf")
+    assert predict(path, [[-1, 2]]).tolist() == [[0, 2]]
+
+
 def test_keras_1_images_have_their_own_names(path):
     layers = (
         layer("ZeroPadding2D", "pad", padding=[1, 0, 0, 1], dim_ordering="tf"),
