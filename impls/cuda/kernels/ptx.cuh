@@ -3,7 +3,6 @@
 // Accesses take their condition as an argument. Given an `if`, the compiler branches, which is slow, and it has been
 // seen to copy a following mma into both arms, where only part of the warp would run it.
 #define DEVICE __device__ __forceinline__
-#define LANES_ARRIVING 1
 #define WHEN "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p "
 
 DEVICE unsigned shared_start() {
@@ -140,18 +139,13 @@ DEVICE void await_block(unsigned id, unsigned threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// An mbarrier whose phase ends when that many warps have arrived.
-DEVICE void init_meeting(unsigned barrier, unsigned warps) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(warps * LANES_ARRIVING) : "memory");
+// An mbarrier whose phase ends when that many threads have arrived. compute-sanitizer follows these, but not the above.
+DEVICE void init_meeting(unsigned barrier, unsigned threads) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 DEVICE void arrive_at(unsigned barrier) {
-  __syncwarp();
-  asm volatile(
-      "{ .reg .pred p; .reg .b64 state; setp.ne.b32 p, %0, 0; @p mbarrier.arrive.shared.b64 state, [%1]; }" ::"r"(
-          int(threadIdx.x % 32 < LANES_ARRIVING)),
-      "r"(barrier)
-      : "memory");
+  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
 }
 
 DEVICE void await_barrier(unsigned barrier, unsigned parity) {

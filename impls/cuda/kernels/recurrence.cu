@@ -108,6 +108,7 @@ DEVICE void run_cells(const Arguments& in) {
   auto take_turn = [&](bool has_sums) {
     await_copies<AHEAD - 2>();
     stations.each([&](Station& one) { one.prepare(turn, count); });
+    VectorWriter::await_slot(shared, turn.step_on());
     if (has_sums) SumReader::await(shared, turn);
     else __syncwarp();
     stations.each([&](Station& one) {
@@ -159,8 +160,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const __grid_con
   for (int at = INPUTS_AT + 16 * threadIdx.x; at < OUTBOX_AT; at += 16 * THREADS)
     store_shared<4>(true, shared_start() + at, {});
   if (threadIdx.x < SLOTS) {
-    init_meeting(shared_start() + READY_AT + 8 * threadIdx.x, PRODUCT_THREADS / 32);
-    init_meeting(shared_start() + DONE_AT + 8 * threadIdx.x, CELL_THREADS / 32);
+    init_meeting(shared_start() + READY_AT + 8 * threadIdx.x, PRODUCT_THREADS);
+    init_meeting(shared_start() + DONE_AT + 8 * threadIdx.x, CELL_THREADS);
   }
   if constexpr (CLUSTER_BLOCKS > 1) {
     if (threadIdx.x < SLOTS) {

@@ -39,7 +39,7 @@ class SumWriter {
   }
 
   DEVICE void finish(Turn turn) const {
-    if constexpr (SPLIT == 1) arrive_at(shared_start() + READY_AT + 8 * turn.slot());
+    if constexpr (SPLIT == 1 || ROUTE == LOCAL) arrive_at(shared_start() + READY_AT + 8 * turn.slot());
   }
 };
 

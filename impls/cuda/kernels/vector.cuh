@@ -79,6 +79,11 @@ class VectorWriter {
     }
   }
 
+  // As SumWriter::await_slot. In a block that sums alone, waiting for the sums has done this.
+  static DEVICE void await_slot(unsigned shared, Turn turn) {
+    if constexpr (ROUTE == LOCAL && SPLIT > 1) await_barrier(shared + READY_AT + 8 * turn.slot(), !turn.phase());
+  }
+
   // Whole warps call this.
   DEVICE void publish(unsigned shared, char* rings, Turn turn, bool wanted, const float (&given)[GIVES]) const {
     if constexpr (ONE_BY_ONE) {

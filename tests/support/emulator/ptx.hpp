@@ -85,12 +85,11 @@ struct Barrier {
   }
 };
 inline void init_barrier(unsigned barrier) { *located<Barrier>(barrier) = {}; }
-// A meeting counts its warps in `bytes`.
-inline void init_meeting(unsigned barrier, unsigned warps) { *located<Barrier>(barrier) = {0, short(warps), 0}; }
+// A meeting counts its threads in `bytes`.
+inline void init_meeting(unsigned barrier, unsigned threads) { *located<Barrier>(barrier) = {0, short(threads), 0}; }
 inline void arrive_at(unsigned address) {
-  __syncwarp();
   Barrier& barrier = *located<Barrier>(address);
-  if (own_lane() == 0 && ++barrier.bytes == barrier.expected) barrier.bytes = 0, barrier.phase ^= 1;
+  if (++barrier.bytes == barrier.expected) barrier.bytes = 0, barrier.phase ^= 1;
 }
 inline void expect_bytes(bool wanted, unsigned address, unsigned bytes) {
   if (!wanted) return;
