@@ -31,6 +31,8 @@ INEXACT = (
 )
 """The numerical notes of plans that may lose more digits than their type's bound allows."""
 GENERIC_ENGINE = "eng0"
+EVEN_PADDING_ONLY = ("eng1", "eng20")
+"""In cuDNN 9.19 these accept a weight gradient whose two sides are padded differently, and get it wrong."""
 MAX_COMPILED = 2
 """Of the plans that cuDNN compiles when they are built, at about a second each, only the first few are offered."""
 
@@ -153,12 +155,15 @@ def offered_plans(work: Work, flags: Flags, target: Target, only: str | None = N
     graph.deselect_numeric_notes([getattr(module.numerical_note, note) for note in barred_notes(work.dtype, flags)])
     graph.deselect_workspace_greater_than(flags.workspace_bytes)
     seen, compiled = set[str](), 0
+    uneven = work.kind == "weight gradient" and work.window.before != work.window.after
     for index in range(graph.get_execution_plan_count()):
         name = graph.get_plan_name_at_index(index)
         compiles = module.behavior_note.RUNTIME_COMPILATION in graph.get_behavior_notes_for_plan_at_index(index)
         if name in seen or only not in (None, name) or (compiles and compiled == MAX_COMPILED):
             continue
         seen.add(name)
+        if uneven and name.partition("_")[0] in EVEN_PADDING_ONLY:
+            continue
         size = None
         with suppress(*_refusals()):
             graph.build_plan_at_index(index)
