@@ -159,19 +159,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) KERNEL(const __grid_con
   for (int at = 16 * threadIdx.x; at < SUMS_AT; at += 16 * THREADS) store_shared<4>(true, shared_start() + at, {});
   for (int at = INPUTS_AT + 16 * threadIdx.x; at < OUTBOX_AT; at += 16 * THREADS)
     store_shared<4>(true, shared_start() + at, {});
+  const unsigned own = shared_start() + 8 * threadIdx.x;
   if (threadIdx.x < SLOTS) {
-    init_meeting(shared_start() + READY_AT + 8 * threadIdx.x, PRODUCT_THREADS);
-    init_meeting(shared_start() + DONE_AT + 8 * threadIdx.x, CELL_THREADS);
+    init_meeting(own + READY_AT, PRODUCT_THREADS);
+    init_meeting(own + DONE_AT, CELL_THREADS);
+    if constexpr (CLUSTER_BLOCKS > 1) init_barrier(own + BARRIERS_AT);
   }
+  __syncthreads();
   if constexpr (CLUSTER_BLOCKS > 1) {
-    if (threadIdx.x < SLOTS) {
-      init_barrier(shared_start() + BARRIERS_AT + 8 * threadIdx.x);
-      expect_bytes(true, shared_start() + BARRIERS_AT + 8 * threadIdx.x,
-                   SPLIT > 1 ? SUMS_SENT_BYTES : VECTOR_SENT_BYTES);
-    }
+    expect_bytes(threadIdx.x < SLOTS, own + BARRIERS_AT, SPLIT > 1 ? SUMS_SENT_BYTES : VECTOR_SENT_BYTES);
     cluster_sync();
-  } else {
-    __syncthreads();
   }
 
   // Asking the warp tells the compiler that it takes one branch as a whole.
