@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         Flatten,
         GlobalPool,
         LastStep,
+        MatMul,
         Merge,
         Network,
         Pool,
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "RNN", "SGD", "Activation", "Adam", "BatchNorm", "Conv1D", "Conv2D", "Dense", "Dropout", "Embedding", "Flatten",
-    "GlobalPool", "Implementation", "LastStep", "Merge", "Model", "Network", "Pool", "Prepared", "Problem", "RMSProp",
-    "Reshape", "Reverse", "Unsupported", "UsageError", "benchmark",
+    "GlobalPool", "Implementation", "LastStep", "MatMul", "Merge", "Model", "Network", "Pool", "Prepared", "Problem",
+    "RMSProp", "Reshape", "Reverse", "Unsupported", "UsageError", "benchmark",
 ]  # fmt: skip
 
 # Names load on first use, so that workers and `layerbench --help` import neither Hydra nor pandas.
