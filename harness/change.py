@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 Direction = Literal["up", "down", "same", "unclear"]
@@ -17,6 +18,8 @@ BLIND_SPOT = 5
 LOOKS = (4, 8, 16, 32)
 """The rounds after which interleaved figures may be judged, to see which need more. Each look has its share of the
 false alarms, whether it is taken or not, so a verdict depends on the records alone."""
+TRIMMED = 1 / 3
+"""The share of rounds left out at each end. A busy neighbour slows some processes by half, and not the rest."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,24 @@ class _Shift:
         return Change(first, second, ratio, low, high, moved if shown else "same" if same else "unclear")
 
 
+def _trimmed(ratios: NDArray[np.float64]) -> tuple[float, tuple[float, int]]:
+    """The mean of the middle values, and its squared error with the degrees of freedom, after Tukey and McLaughlin."""
+    ordered, cut = np.sort(ratios), int(TRIMMED * len(ratios)) if len(ratios) >= LOOKS[1] else 0
+    middle = ordered[cut : len(ratios) - cut]
+    squares = float(ordered.clip(middle[0], middle[-1]).var()) * len(ratios)
+    return float(middle.mean()), (squares / (len(middle) * (len(middle) - 1)), len(middle) - 1)
+
+
 def _shift(before: Sequence[float], after: Sequence[float], drift: float, paired: bool) -> _Shift:
     first, second = np.log(before), np.log(after)
-    samples = [second - first] if paired else [first, second]
-    spreads = [(float(one.var(ddof=1)) / len(one), len(one) - 1) for one in samples if len(one) > 1]
+    size = float(second.mean() - first.mean())
+    spreads = [(float(one.var(ddof=1)) / len(one), len(one) - 1) for one in (first, second) if len(one) > 1]
+    if paired:
+        size, *spreads = _trimmed(second - first)
     # Figures that repeat exactly would otherwise have no degrees of freedom.
     variance = max(sum(spread for spread, _ in spreads) + drift**2, 1e-24)
     degrees = variance**2 / max(sum(spread**2 / count for spread, count in spreads), 1e-6 * variance**2)
-    return _Shift(float(first.mean()), float(second.mean() - first.mean()), math.sqrt(variance), degrees)
+    return _Shift(float(first.mean()), size, math.sqrt(variance), degrees)
 
 
 def judge(before: Sequence[float], after: Sequence[float], threshold: float, drift: float, figures: int) -> Change:

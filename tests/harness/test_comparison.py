@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from layerbench.harness.change import judge_rounds
 from layerbench.harness.comparison import compare_runs
 from layerbench.harness.records import Trace
 from support.records import CPU, GPU, record
@@ -107,3 +108,13 @@ def test_a_case_is_matched_across_interpreters_unless_a_side_has_it_under_severa
     old, new = (record("jax", ms, options={"python": python}) for python, ms in (("/old", 10), ("/new", 20)))
     assert verdict(old, new) == ("slower", 1)
     assert [finding.verdict for finding in compare_runs([old, new], [new, old]).findings] == ["unchanged"] * 2
+
+
+def test_rounds_that_a_neighbour_disturbed_neither_hide_a_change_nor_make_one():
+    quiet = [4.30, 4.35, 4.32, 4.41, 4.33, 4.38, 4.31, 4.36]
+    before, after = (
+        [1.5 * ms if turn in disturbed else ms for turn, ms in enumerate(times)]
+        for times, disturbed in ((quiet, {0}), (quiet[::-1], {3, 5}))
+    )
+    assert judge_rounds(before, after, 0.05, 0.15, 2).direction == "same"
+    assert judge_rounds(before, [1.1 * ms for ms in after], 0.05, 0.15, 2).direction == "up"

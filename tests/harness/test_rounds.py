@@ -107,7 +107,7 @@ def test_with_a_shared_cpu_s_noise_the_looks_settle_nearly_every_case():
 
 def test_the_sides_swap_and_only_suspects_get_more_rounds():
     clock, calls = itertools.count(), []
-    erratic = itertools.cycle([10, 30, 10, 5])
+    erratic = itertools.cycle([15, 30, 8, 5])
 
     def measure(side, identities):
         calls.append(side)
