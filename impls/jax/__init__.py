@@ -13,7 +13,7 @@ from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Proble
 from layerbench.impls.dtypes import DType, HostArray, host_type
 from layerbench.impls.jax.conv import kernel_axes
 from layerbench.impls.jax.layers import apply_layer
-from layerbench.impls.jax.pointwise import Named, widen
+from layerbench.impls.jax.pointwise import Named, folded, widen
 from layerbench.impls.jax.rnn import apply_rnn
 from layerbench.impls.layers import RNN, Conv, Shape, prefixed, under
 from layerbench.impls.sites import sequence_names, sites
@@ -142,7 +142,9 @@ class _Compiled(Prepared):
         self._device = jax.devices(problem.device)[0]
         self._updates = problem.mode == "train_step"
         self._axes, network = _held_axes(program), problem.network
-        wide = {"learning_rate", *network.weight_shapes().keys() - network.trainable_shapes()}
+        blank = {name: np.broadcast_to(1.0, shape) for name, shape in network.weight_shapes().items()}
+        shapes = {name: values.shape for name, values in self._held(blank).items()}
+        wide = {"learning_rate", *shapes.keys() - network.trainable_shapes()}
         self._types: dict[str, Any] = dict.fromkeys(wide, host_type(problem.dtype))
         self._types |= dict.fromkeys(problem.integer_inputs(), np.int32)
         self._weights: Named = {}
@@ -151,8 +153,11 @@ class _Compiled(Prepared):
         with jax.default_device(self._device), jax.default_matmul_precision(PRECISIONS.get(problem.dtype)):
             self._key = jax.random.key(problem.seed) if problem.training and problem.network.has_dropout else None
             function = jax.jit(program, donate_argnums=(0,) if self._updates else ())
-            weights, inputs = self._abstract(problem.network.weight_shapes()), self._abstract(problem.input_shapes())
+            weights, inputs = self._abstract(shapes), self._abstract(problem.input_shapes())
             self._executable = function.lower(weights, inputs, self._key).compile()
+
+    def _held(self, weights: Arrays) -> Arrays:
+        return weights if self._problem.training else folded(self._problem.network, weights)
 
     def _type(self, name: str) -> Any:
         return self._types.get(name, TYPES[self._problem.dtype])
@@ -175,7 +180,7 @@ class _Compiled(Prepared):
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         # Arrays are immutable, so the old ones are freed first instead of being refilled.
         self._weights, self._inputs, self._results = {}, {}, {}
-        self._weights, self._inputs = self._put(weights), self._put(inputs)
+        self._weights, self._inputs = self._put(self._held(weights)), self._put(inputs)
         jax.block_until_ready((self._weights, self._inputs))  # type: ignore[no-untyped-call]
 
     def step(self) -> None:

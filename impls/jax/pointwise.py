@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from layerbench.impls.layers import Activation, ActivationName, BatchNorm, Merge
+from layerbench.impls.base import Arrays
+from layerbench.impls.dtypes import HostArray
+from layerbench.impls.layers import Activation, ActivationName, BatchNorm, Merge, Network
 from layerbench.impls.sites import Site
 
 Named = dict[str, Array]
@@ -51,15 +54,27 @@ def drop(x: Array, rate: float, key: Array) -> Array:
     return jnp.where(kept, widen(x) / (1 - rate), 0).astype(x.dtype)
 
 
+def folded(network: Network, weights: Arrays) -> dict[str, HostArray]:
+    """For inference: each batch norm's four weights as a `scale` and a `shift`, which XLA can fuse into a product."""
+    result = dict(weights)
+    for prefix, layer, _ in network.walk():
+        if isinstance(layer, BatchNorm):
+            names = ("gamma", "beta", "moving_mean", "moving_variance")
+            gamma, beta, mean, variance = (result.pop(prefix + name) for name in names)
+            scale = gamma / np.sqrt(variance + layer.epsilon)
+            result |= {prefix + "scale": scale, prefix + "shift": beta - mean * scale}
+    return result
+
+
 def batch_norm(site: Site[BatchNorm], weights: Named, x: Array) -> tuple[Array, Named]:
-    """The output, and in training the new moving statistics."""
+    """The output, and in training the new moving statistics. Inference takes `folded` weights."""
     layer, wide, axes = site.layer, widen(x), tuple(range(x.ndim - 1))
-    mean, variance, moved = weights["moving_mean"], weights["moving_variance"], {}
-    if site.training:
-        mean = wide.mean(axes)
-        variance = jnp.square(wide - mean).mean(axes)
-        batch = {"moving_mean": mean, "moving_variance": variance * (site.rows / max(site.rows - 1, 1))}
-        moved = {name: weights[name] + (1 - layer.momentum) * (batch[name] - weights[name]) for name in batch}
+    if not site.training:
+        return (wide * weights["scale"] + weights["shift"]).astype(x.dtype), {}
+    mean = wide.mean(axes)
+    variance = jnp.square(wide - mean).mean(axes)
+    batch = {"moving_mean": mean, "moving_variance": variance * (site.rows / max(site.rows - 1, 1))}
+    moved = {name: weights[name] + (1 - layer.momentum) * (batch[name] - weights[name]) for name in batch}
     scale = jax.lax.rsqrt(variance + layer.epsilon) * widen(weights["gamma"])
     return ((wide - mean) * scale + widen(weights["beta"])).astype(x.dtype), moved
 
