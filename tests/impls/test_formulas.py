@@ -10,6 +10,7 @@ from layerbench.impls.check import compare
 from layerbench.impls.examples import draw, make_example
 from layerbench.impls.layers import RNN, BatchNorm, Conv2D, Dense, Embedding, LastStep, Pool, Reshape, Tail
 from layerbench.impls.numpy.reference import bytes_per_sequence, reference
+from layerbench.models.networks import BLUR_SHAPE, MNIST_SHAPE, blur_mlp, mnist_cnn
 from support.networks import CHAINS, NETWORKS, SINGLE, net
 
 
@@ -97,3 +98,15 @@ def test_one_convolution_or_product_has_only_its_types_bound():
 def test_a_network_that_cannot_run_says_why(network, advice):
     with pytest.raises(ValueError, match=advice):
         network.check()
+
+
+@pytest.mark.parametrize(("layers", "shape"), [(mnist_cnn(), (8, *MNIST_SHAPE)), (blur_mlp(), (64, *BLUR_SHAPE))])
+def test_dropping_any_weight_of_a_named_network_shows_in_tf32(layers, shape):
+    problem = Problem(net(shape, *layers), "tf32")
+    example = make_example(problem)
+
+    def passes(name):
+        idle = np.full_like(example.weights[name], name.endswith(("gamma", "variance")))
+        return not compare(reference(problem, {**example.weights, name: idle}, example.inputs), example, "tf32").failure
+
+    assert list(filter(passes, example.weights)) == []
