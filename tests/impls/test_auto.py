@@ -10,8 +10,10 @@ pytest.importorskip("cupy")
 
 from layerbench.impls import auto
 from layerbench.impls.base import Implementation, Problem, Unsupported
+from layerbench.impls.engine.op import Setting
 from layerbench.impls.layers import RNN, Network
 from layerbench.impls.numpy import Numpy
+from support.networks import CHAINS
 
 PROBLEM = Problem(Network((20, 2, 3), (RNN("gru", 4),)), device="gpu")
 
@@ -71,3 +73,22 @@ def test_it_searches_again_only_when_something_that_matters_changes(prepared, mo
     for name in ("gpu_identity", "cudnn_version", "cublas_version", "read_source"):
         monkeypatch.setattr(auto, name, lambda *_: "another")
         assert searches(PROBLEM)
+
+
+def test_layers_that_would_fuse_are_tried_together_and_all_take_the_winners_path(monkeypatch):
+    trials = []
+
+    def choose(problem, graph, among):
+        trials.append((len(problem.network.layers), problem.mode))
+        return "cudnn"
+
+    monkeypatch.setattr(auto, "choose", choose)
+    network, implementation = CHAINS["cnn"], auto.Auto()
+    paths = [
+        implementation.path_for(
+            Setting(Mock(dtype="fp32"), layer, shape, True, following=network.layers[index + 1 :], wants_dx=index > 0)
+        )
+        for index, (_, layer, shape) in enumerate(network.walk())
+    ]
+    assert paths == [*6 * ["cudnn"], "cuda", "cudnn", "cuda"]
+    assert trials == [(3, "train_step"), (3, "forward_backward"), (1, "forward_backward")]

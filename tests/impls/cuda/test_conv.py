@@ -16,25 +16,11 @@ from layerbench.impls.cuda.mlp import op as mlp
 from layerbench.impls.engine.nvrtc import compile_file
 from layerbench.impls.engine.op import Setting
 from layerbench.impls.examples import make_example
-from layerbench.impls.layers import Activation, BatchNorm, Conv1D, Conv2D, Dense, Dropout, Pool
+from layerbench.impls.layers import Dense
 from support.emulator import EmulatedBackend, emulated_engine, needs_compiler
-from support.networks import NETWORKS, RELU, net
+from support.networks import FUSED, MLPS, NETWORKS
 
 pytestmark = needs_compiler
-
-FUSED = {
-    "relu_pool": net((3, 9, 7, 4), Conv2D(8, 3, padding=1), RELU, Pool("max")),
-    "pool_tanh": net((2, 10, 11, 3), Conv2D(5, 2), Pool("max", 3), Activation("tanh")),
-    "pool1d": net((21, 3, 4), Conv1D(6, 3, stride=2, groups=2), Pool("max", 3)),
-    "long_sum": net((5, 2500), Dense(10), Activation("elu")),
-    "tall": net((1500, 3), Dense(4)),
-    "large_tiles": net((260, 40), Dense(250)),
-}
-MLPS = {
-    "odd": net((37, 75), Dense(20), RELU, BatchNorm(), Dense(12), BatchNorm(), Activation("tanh"), Dense(1)),
-    "wide": net((70, 16), Dense(128), Dropout(0.5), Activation("sigmoid"), Dense(100, bias=False), BatchNorm()),
-    "tall": net((60, 10, 6), *3 * (Dense(9), BatchNorm(), RELU, BatchNorm(0.1)), Dense(3)),
-}
 
 
 def run(network, dtype, mode, **options):
