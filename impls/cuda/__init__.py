@@ -55,7 +55,9 @@ class Cuda(EngineImplementation):
             raise Unsupported("Our kernels need compute capability 8.0 or later. Try impl=cudnn.")
         if isinstance(setting.layer, RNN):
             return make_rnn_op(setting, self.clusters)
-        chip = Chip(driver.attribute("multiprocessors"), driver.attribute("shared_bytes"), driver.attribute("major") == 9)
+        chip = Chip(
+            driver.attribute("multiprocessors"), driver.attribute("shared_bytes"), driver.attribute("major") == 9
+        )
         whole = self.fuse and self.kernel in ("best", "tensor_core") and isinstance(setting.layer, Dense)
         if whole and (levels := fusable_levels(setting)):
             return MlpOp(setting, levels, chip)

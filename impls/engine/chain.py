@@ -102,6 +102,7 @@ class Chain:
         if ops[0][0].wants_dx:
             dx = self.outputs[GRAD + "x"] = backend.zeros(network.input_shape)
         self.stages: list[Stage] = []
+        self._activations: list[Array] = []
         for index, (setting, op) in ops.items():
             self.stages.append(stage := self._stage(index, setting, op, x, dx))
             x, dx = stage.tensors.y, stage.tensors.dy
@@ -125,7 +126,7 @@ class Chain:
             dy = dx.reshape(shape) if idle and dx is not None else backend.zeros(shape)
         tensors = Tensors(
             x=x,
-            y=x.reshape(shape) if idle else backend.zeros(shape),
+            y=x.reshape(shape) if idle else self._output_buffer(shape),
             weights=self.weights[self._parts[index]],
             scratch={name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in op.scratch(len(x)).items()},
             lengths=self.lengths if setting.variable_lengths else None,
@@ -140,6 +141,12 @@ class Chain:
             statistics=self.statistics[self._statistics_parts[index]],
         )
         return Stage(index, op, tensors, idle)
+
+    def _output_buffer(self, shape: Shape) -> Array:
+        """In inference only the latest output is still needed, so an earlier one of this shape serves again."""
+        earlier = [] if self._training else [i for i, one in enumerate(self._activations[:-1]) if one.shape == shape]
+        self._activations.append(self._activations.pop(earlier[0]) if earlier else self.backend.zeros(shape))
+        return self._activations[-1]
 
     def forward(self) -> Calls:
         for stage in self.stages:

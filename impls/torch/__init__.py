@@ -173,6 +173,9 @@ class _Modules(Prepared):
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         for name, weight in (self._weights | self._statistics).items():
             _fill(weight, self._owners[name].to_held(weights[name]))
+        for part in set(self._owners.values()):
+            if isinstance(part, Part):
+                part.refresh()
         for name, tensor in self._inputs.items():
             _fill(tensor, self._held(name, inputs[name]))
         if self._problem.mode == "train_step":

@@ -64,5 +64,8 @@ class Part(ABC, Generic[L]):
     def to_canonical(self, values: HostArray) -> HostArray:
         return values
 
+    def refresh(self) -> None:
+        """The weights have been loaded."""
+
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor: ...

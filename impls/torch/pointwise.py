@@ -33,6 +33,7 @@ IN_PLACE: dict[ActivationName, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh_,
     "sigmoid": torch.sigmoid_,
 }
+MOST_FOLDED = 1 << 20
 
 
 class ActivationPart(Part[Activation]):
@@ -52,7 +53,10 @@ class DropoutPart(Part[Dropout]):
 
 
 class BatchNormPart(Part[BatchNorm]):
-    """All four weights are at least float32, as under autocast. cuDNN takes no others."""
+    """All four weights are at least float32, as under autocast. cuDNN takes no others.
+
+    For inference on a small tensor they become a scale and a shift: one launch, where `batch_norm` takes three.
+    """
 
     def build(self) -> None:
         wide, shape = torch.promote_types(self.dtype, torch.float32), self.site.shape
@@ -61,8 +65,19 @@ class BatchNormPart(Part[BatchNorm]):
             name: zeros(one, wide, self.device) for name, one in self.layer.statistic_shapes(shape).items()
         }
         self._lone = self.site.training and self.site.rows == 1
+        small = not self.site.training and wide == self.dtype and self.site.rows * shape[-1] <= MOST_FOLDED
+        self._folded = zeros((2, shape[-1]), wide, self.device).unbind() if small else ()
+
+    def refresh(self) -> None:
+        if self._folded:
+            scale, shift = self._folded
+            scale.copy_(self.weights["gamma"] / torch.sqrt(self.statistics["moving_variance"] + self.layer.epsilon))
+            shift.copy_(self.weights["beta"] - self.statistics["moving_mean"] * scale)
 
     def __call__(self, x: Tensor) -> Tensor:
+        if self._folded:
+            scale, shift = self._folded
+            return channels_first(torch.addcmul(shift, channels_last(x), scale))
         rows, rate = x.flatten(0, 1) if x.ndim == 3 else x, 1 - self.layer.momentum
         mean, variance = self.statistics["moving_mean"], self.statistics["moving_variance"]
         if self._lone:

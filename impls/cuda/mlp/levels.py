@@ -1,14 +1,16 @@
-"""Finding the layers that one MLP kernel can cover."""
+"""Finding the layers that one MLP kernel can cover, and the sizes that plan.cuh gives them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from layerbench.impls.dtypes import ITEM_BYTES, DType
 from layerbench.impls.layers import Activation, ActivationName, BatchNorm, Dense, Dropout, Layer
 
 MAX_UNITS = 128
 """A warp's registers hold two layers' values for its rows."""
 MAX_INPUTS = 1 << 16
 MAX_DEPTH = 12
+FRAGMENT_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,21 @@ class Level:
     activation: ActivationName = "linear"
     before: int | None = None
     after: int | None = None
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.units // 8)
+
+    def steps(self, dtype: DType) -> int:
+        return -(-self.inputs * ITEM_BYTES[dtype] // 32)
+
+    def fragment_bytes(self, dtype: DType) -> int:
+        return self.steps(dtype) * self.tiles * FRAGMENT_BYTES
+
+
+def units_bytes(levels: Sequence[Level]) -> int:
+    """Each unit's bias, scale and shift, in float32."""
+    return sum(3 * 4 * 8 * level.tiles for level in levels)
 
 
 def _extended(level: Level, layer: Layer, index: int) -> Level | None:

@@ -131,6 +131,15 @@ DEVICE void run_layer(const Done& done, Next& next, Stream& stream) {
   add_chunks<NEXT>(next, inputs, stream);
 }
 
+// Whether a layer can run the code of the one before it, on what that code gave.
+constexpr bool repeats(int index) {
+  if (index < 1 || index >= DEPTH) return false;
+  const Layer own = layer_at(index), last = layer_at(index - 1);
+  return own.units == last.units && own.activation == last.activation &&
+         (own.after.gamma < 0) == (last.after.gamma < 0);
+}
+constexpr int repeats_after(int layer) { return repeats(layer + 1) ? 1 + repeats_after(layer + 1) : 0; }
+
 // Like layers share their code, which keeps it short to compile and to fetch.
 template <int LAYER, class Done>
 DEVICE void finish_from(Done& done, Stream& stream, value* y, int64 rows_left) {
@@ -158,7 +167,7 @@ DEVICE void finish_from(Done& done, Stream& stream, value* y, int64 rows_left) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     mlp_forward(int64 rows, value* y, const value* x, const char* packed) {
   constexpr int UNITS = layer_at(DEPTH - 1).units;
   const int64 first_row = ((int64)blockIdx.x * WORKERS + threadIdx.x / 32) * WARP_ROWS;

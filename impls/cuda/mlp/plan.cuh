@@ -1,7 +1,7 @@
 // The layers, and where their weights lie in the order that the kernel uses them.
 //
 // A fragment is mma's second operand for STEP_K inputs and 8 units: each lane's first word, then each one's second.
-// Fragments go step by step and layer by layer, and travel in chunks of whole steps. Before them come each unit's bias,
+// Fragments go step by step and layer by layer. Before them come each unit's bias,
 // scale and shift.
 #define UNROLL _Pragma("unroll")
 
@@ -26,24 +26,9 @@ constexpr int steps_of(int layer) { return divide_up(layer_at(layer).inputs, STE
 constexpr int tiles_of(int layer) { return divide_up(layer_at(layer).units, 8); }
 constexpr int step_bytes(int layer) { return tiles_of(layer) * FRAGMENT_BYTES; }
 
-// A chunk of the first layer shares its stage with those steps of the input: 128 bytes of each row, and 16 to spare.
-constexpr int INPUT_STEPS = 4, ROW_BYTES = 144;
-constexpr int chunk_steps(int layer) { return layer ? STAGE_BYTES / step_bytes(layer) : INPUT_STEPS; }
-constexpr int chunks_of(int layer) { return divide_up(steps_of(layer), chunk_steps(layer)); }
-
-// Whether a layer can run the code of the one before it, on what that code gave.
-constexpr bool repeats(int index) {
-  if (index < 1 || index >= DEPTH) return false;
-  const Layer own = layer_at(index), last = layer_at(index - 1);
-  return own.units == last.units && own.activation == last.activation &&
-         (own.after.gamma < 0) == (last.after.gamma < 0);
-}
-constexpr int repeats_after(int layer) { return repeats(layer + 1) ? 1 + repeats_after(layer + 1) : 0; }
-
 constexpr int units_at(int layer) { return layer ? units_at(layer - 1) + 3 * 8 * 4 * tiles_of(layer - 1) : 0; }
 constexpr int UNITS_BYTES = units_at(DEPTH);
 constexpr int fragments_at(int layer) {
   return layer ? fragments_at(layer - 1) + steps_of(layer - 1) * step_bytes(layer - 1) : UNITS_BYTES;
 }
-static_assert(fragments_at(DEPTH) == PACKED_BYTES && UNITS_BYTES + STAGES * STAGE_BYTES == SHARED_BYTES,
-              "op.py and plan.cuh disagree");
+static_assert(fragments_at(DEPTH) == PACKED_BYTES, "levels.py and plan.cuh disagree");

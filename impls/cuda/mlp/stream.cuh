@@ -1,8 +1,15 @@
 // The chunks of weights, and of the input, on their way through a ring of stages in shared memory.
 
+// A chunk of the first layer shares its stage with those steps of the input: 128 bytes of each row, and 16 to spare.
+constexpr int INPUT_STEPS = 4, ROW_BYTES = 144;
+constexpr int chunk_steps(int layer) { return layer ? STAGE_BYTES / step_bytes(layer) : INPUT_STEPS; }
+constexpr int chunks_of(int layer) { return divide_up(steps_of(layer), chunk_steps(layer)); }
+
 constexpr int WARP_ROWS = 16 * ROW_TILES, PITCH = layer_at(0).inputs * sizeof(value);
 constexpr int INPUT_AT = INPUT_STEPS * step_bytes(0), INPUT_CHUNKS = chunks_of(0);
-static_assert(INPUT_AT + WORKERS * WARP_ROWS * ROW_BYTES <= STAGE_BYTES, "op.py and stream.cuh disagree");
+static_assert(INPUT_AT + WORKERS * WARP_ROWS * ROW_BYTES <= STAGE_BYTES &&
+                  UNITS_BYTES + STAGES * STAGE_BYTES == SHARED_BYTES,
+              "launch.py and stream.cuh disagree");
 
 constexpr int chunks_before(int layer) { return layer ? chunks_before(layer - 1) + chunks_of(layer - 1) : 0; }
 constexpr int CHUNKS = chunks_before(DEPTH), INPUT_FRAGMENTS_END = fragments_at(1);

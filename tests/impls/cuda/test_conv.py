@@ -62,6 +62,12 @@ def test_a_narrow_mlp_is_one_kernel(name, dtype):
     assert len(list(stage.forward())) == 1
 
 
+@pytest.mark.parametrize("dtype", ["tf32", "fp16"])
+def test_a_few_rows_have_a_kernel_of_their_own(dtype):
+    (stage,) = run(replace(MLPS["odd"], input_shape=(11, 301)), dtype, "forward").stages
+    assert stage.op.launch.kernel == "mlp_few_rows"
+
+
 def test_a_row_of_nan_spoils_no_other_row_of_an_mlp():
     problem = Problem(MLPS["odd"], "tf32", "forward", "gpu")
     example, engine = make_example(problem), emulated_engine(problem, Cuda().make_op)
@@ -83,10 +89,12 @@ def test_the_kernels_compile(architecture, dtype):
         first, *rest = network.layers
         return Setting(EmulatedBackend(dtype), first, network.input_shape, training, following=tuple(rest))
 
-    chip, dense = Chip(108, 99 << 10), setting(MLPS["odd"], False)
+    chip, dense = Chip(108, 163 << 10, warpgroups=architecture == "sm_90a"), setting(MLPS["odd"], False)
     launches = conv.ConvOp(replace(setting(FUSED["relu_pool"], True), wants_dx=False), chip, "best", True).launches
     modules = [(conv.SOURCE, launch.defines()) for launch in launches.values()]
-    modules.append((mlp.SOURCE, mlp.MlpOp(dense, mlp.fusable_levels(dense), chip).defines()))
+    for rows in (1, 10_000):
+        op = mlp.MlpOp(replace(dense, input_shape=(rows, 75)), mlp.fusable_levels(dense), chip)
+        modules.append((op.launch.source, op.defines()))
     assert all(
         compile_file(source, architecture, dtype, defines).cubin[:4] == b"\x7fELF" for source, defines in modules
     )

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-cupy = pytest.importorskip("cupy")
+pytest.importorskip("cupy")
+
+import cupy
 
 from layerbench.impls.base import Problem
 from layerbench.impls.check import verify
@@ -20,7 +22,7 @@ CASES = {
     "large_tiles": (net((2000, 700), MatMul(1500)), "fp16", "forward_backward"),
     "long_sums": (net((40, 90, 70, 3), Conv2D(24, 5, 2, "same"), RELU, Pool("max", 3)), "fp32", "forward_backward"),
     "depthwise": (net((8, 30, 30, 48), Conv2D(48, 3, groups=48)), "tf32", "forward_backward"),
-    **{f"blur_mlp_{rows}": (net((rows, 625), *blur_mlp()), "tf32", "forward") for rows in (1, 9000, 20001)},
+    **{f"blur_mlp_{rows}": (net((rows, 625), *blur_mlp()), "tf32", "forward") for rows in (1, 500, 9000, 20001)},
     "blur_mlp_fp16": (net((20001, 625), *blur_mlp()), "fp16", "forward"),
     "widest_mlp": (net((20001, 1001), *3 * (Dense(128), Activation("tanh")), Dense(7)), "bf16", "forward"),
     **{name: (network, "bf16", "forward_backward") for name, network in FUSED.items()},
