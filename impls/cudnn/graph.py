@@ -31,8 +31,10 @@ INEXACT = (
 )
 """The numerical notes of plans that may lose more digits than their type's bound allows."""
 GENERIC_ENGINE = "eng0"
+UNMARKED_INEXACT = ("eng17",)
+"""In cuDNN 9.19 this weight gradient has none of those notes, yet is off by 2e-3 on a 5 × 5 kernel in float32."""
 EVEN_PADDING_ONLY = ("eng1", "eng20")
-"""In cuDNN 9.19 these accept a weight gradient whose two sides are padded differently, and get it wrong."""
+"""And these accept a weight gradient whose two sides are padded differently, and get it wrong."""
 MAX_COMPILED = 2
 """Of the plans that cuDNN compiles when they are built, at about a second each, only the first few are offered."""
 
@@ -140,6 +142,12 @@ def barred_notes(dtype: DType, flags: Flags) -> list[str]:
     return [*INEXACT, *["TENSOR_CORE"] * (dtype == "fp32"), *["NONDETERMINISTIC"] * flags.deterministic]
 
 
+def _barred_engines(work: Work) -> tuple[str, ...]:
+    if work.kind != "weight gradient":
+        return ()
+    return UNMARKED_INEXACT + (EVEN_PADDING_ONLY if work.window.before != work.window.after else ())
+
+
 def offered_plans(work: Work, flags: Flags, target: Target, only: str | None = None) -> Iterator[ConvPlan]:
     """The plans that the flags and the type allow, or the one of this name, in the order of cuDNN's heuristic.
 
@@ -155,14 +163,13 @@ def offered_plans(work: Work, flags: Flags, target: Target, only: str | None = N
     graph.deselect_numeric_notes([getattr(module.numerical_note, note) for note in barred_notes(work.dtype, flags)])
     graph.deselect_workspace_greater_than(flags.workspace_bytes)
     seen, compiled = set[str](), 0
-    uneven = work.kind == "weight gradient" and work.window.before != work.window.after
     for index in range(graph.get_execution_plan_count()):
         name = graph.get_plan_name_at_index(index)
         compiles = module.behavior_note.RUNTIME_COMPILATION in graph.get_behavior_notes_for_plan_at_index(index)
         if name in seen or only not in (None, name) or (compiles and compiled == MAX_COMPILED):
             continue
         seen.add(name)
-        if uneven and name.partition("_")[0] in EVEN_PADDING_ONLY:
+        if name.partition("_")[0] in _barred_engines(work):
             continue
         size = None
         with suppress(*_refusals()):

@@ -95,11 +95,16 @@ def test_an_overflow_of_the_persistent_batch_norm_is_reported(graph):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("conv_same_strided", "fp16"), ("conv_aligned", "fp32"), ("conv_grouped", "tf32")]
+    ("network", "dtype"),
+    [
+        (replace(SINGLE["conv_same_strided"], layers=(*SINGLE["conv_same_strided"].layers, RELU)), "fp16"),
+        (net((8, 28, 28, 64), Conv2D(64, 5, padding=2)), "fp32"),
+        (SINGLE["conv_grouped"], "tf32"),
+    ],
 )
-def test_any_plan_that_a_search_could_choose_is_right(name, dtype, monkeypatch):
+def test_any_plan_that_a_search_could_choose_is_right(network, dtype, monkeypatch):
     """One plan of each engine."""
-    problem, wrong = on_gpu(replace(SINGLE[name], layers=(*SINGLE[name].layers, RELU)), dtype), {}
+    problem, wrong = on_gpu(network, dtype), {}
     example, first_choice, offered = example_for(problem), conv.heuristic_plan, {}
 
     def listing(works, flags, target):
