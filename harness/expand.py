@@ -104,8 +104,13 @@ def _for_this_process(cases: Sequence[Case]) -> list[Case]:
     return [replace(case, timing=replace(case.timing, processes=1)) for case in cases]
 
 
-def expand(overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: bool = False) -> Plan:
-    """Raises UsageError for a bad key, and for a bad value if it leaves no case to measure."""
+def expand(
+    overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: bool = False, for_gpu: bool = False
+) -> Plan:
+    """Raises UsageError for a bad key, and for a bad value if it leaves no case to measure.
+
+    `for_gpu` makes `device=auto` mean the GPU, whether or not this machine has one.
+    """
     composer = composer_for(config_dirs)
     axes = read_overrides(composer, overrides)
     config = first_config(composer, axes)
@@ -117,7 +122,8 @@ def expand(overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: 
     jobs = list_jobs(composer, [axis for axis in axes if axis.key not in RUN_KEYS])
 
     # A cluster's jobs get a GPU each, though the machine that submits them seldom has one.
-    resolver = Resolver(composer, "gpu" if launcher and launcher.cluster == "slurm" else default_device())
+    on_cluster = launcher and launcher.cluster == "slurm"
+    resolver = Resolver(composer, "gpu" if for_gpu or on_cluster else default_device())
     resolved = [case for job in jobs if (case := resolver.resolve(job))]
     _refuse_unknown_keys(jobs, resolver.known_keys)
     cases = _distinct(resolved)

@@ -31,7 +31,7 @@ VARIABLES = (
 """By whole names: a prefix such as `TF_` would also take another program's tokens."""
 SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(KEY|APIKEY|AUTH|PAT|DSN)($|_)", re.IGNORECASE)
 SHORTEST_SECRET = 8
-SOURCES = ("conf", "harness", "impls", "models", "reports", "src")
+SOURCES = ("conf", "harness", "impls", "models", "reports", "src", ":!reports/published")
 MAX_FILES = 10_000
 MAX_ENVIRONMENT_BYTES = 4 << 20
 

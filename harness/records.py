@@ -1,8 +1,10 @@
 """Records: what was measured for one case, and how it is kept on disk. docs/reference.md describes the format."""
 
 import json
-from collections.abc import Mapping
+import lzma
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, Self, get_args
 
@@ -14,6 +16,10 @@ from layerbench.impls.files import write_atomically
 
 FORMAT_VERSION = 1
 MAX_RECORD_BYTES = 64 << 20
+BUNDLE = "records.jsonl.xz"
+"""A record a line, for a run that is published. It may stand beside `records/`, or in its place."""
+MAX_BUNDLE_BYTES = 256 << 20
+MAX_BUNDLE_LINES = 100_000
 
 Status = Literal["ok", "unsupported", "unavailable", "invalid", "wrong", "out_of_memory", "timeout", "crashed"]
 FAILURES: tuple[Status, ...] = ("invalid", "wrong", "timeout", "crashed")
@@ -138,9 +144,16 @@ class Run:
     skipped: list[str] = field(default_factory=list)
 
 
+def _encode(record: Record) -> bytes:
+    return json.dumps(record.to_json(), allow_nan=False, separators=(",", ":")).encode()
+
+
 def save_record(folder: Path, record: Record) -> None:
-    path = folder / "records" / f"{record.case.identity}.json"
-    write_atomically(path, json.dumps(record.to_json(), allow_nan=False, separators=(",", ":")).encode())
+    write_atomically(folder / "records" / f"{record.case.identity}.json", _encode(record))
+
+
+def save_bundle(folder: Path, records: Iterable[Record]) -> None:
+    write_atomically(folder / BUNDLE, lzma.compress(b"".join(_encode(record) + b"\n" for record in records)))
 
 
 def record_files(folder: Path) -> list[Path]:
@@ -152,16 +165,42 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"it holds {name}, which is not a finite number")
 
 
+def _read_file(path: Path) -> bytes:
+    if not path.is_file():
+        raise ValueError("it is not a plain file")
+    if path.stat().st_size > MAX_RECORD_BYTES:
+        raise ValueError(f"it is over {MAX_RECORD_BYTES >> 20} MiB")
+    return path.read_bytes()
+
+
+def _unpack(path: Path) -> list[bytes]:
+    unpacker = lzma.LZMADecompressor(memlimit=MAX_BUNDLE_BYTES)
+    content = unpacker.decompress(_read_file(path), MAX_BUNDLE_BYTES + 1)
+    if len(content) > MAX_BUNDLE_BYTES or content.count(b"\n") > MAX_BUNDLE_LINES:
+        raise ValueError(f"it unpacks to over {MAX_BUNDLE_BYTES >> 20} MiB or {MAX_BUNDLE_LINES:,} lines")
+    if not unpacker.eof or unpacker.unused_data:
+        raise ValueError("it is cut short, or has something after its end")
+    return content.split(b"\n")
+
+
+def _stored(folder: Path, skipped: list[str]) -> Iterator[tuple[Path, Callable[[], bytes]]]:
+    """Each record's place, and how to read it."""
+    for path in record_files(folder):
+        yield path, partial(_read_file, path)
+    try:
+        lines = _unpack(folder / BUNDLE) if (folder / BUNDLE).exists() else []
+    except (OSError, ValueError, lzma.LZMAError) as error:
+        skipped.append(f"{folder / BUNDLE} was skipped: {error}.")
+    else:
+        yield from ((folder / f"{BUNDLE}:{n}", partial(bytes, line)) for n, line in enumerate(lines, 1) if line)
+
+
 def read_records(folder: Path) -> Run:
     """Whatever records the folder holds, which may be none."""
     run, seen = Run([]), dict[str, Path]()
-    for path in record_files(folder):
+    for path, read in _stored(folder, run.skipped):
         try:
-            if not path.is_file():
-                raise ValueError("it is not a plain file")
-            if path.stat().st_size > MAX_RECORD_BYTES:
-                raise ValueError(f"it is over {MAX_RECORD_BYTES >> 20} MiB")
-            record = Record.from_json(json.loads(path.read_bytes(), parse_constant=_refuse_constant))
+            record = Record.from_json(json.loads(read(), parse_constant=_refuse_constant))
             if (first := seen.setdefault(record.case.identity, path)) != path:
                 raise ValueError(f"it repeats the case of {first.name}")
             run.records.append(record)

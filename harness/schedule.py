@@ -32,6 +32,8 @@ GPU_REFERENCE_FLOP = 3e9
 MIN_UNTIMED_TIMEOUT_S = 600.0
 ON_CPU, ON_GPU = Key("numpy", "cpu"), Key("cupy", "gpu")
 WAITING = "waiting for another run"
+REFERENCE = "reference"
+"""What `Progress` is told as a contest begins. The records of all earlier ones are on disk by then."""
 
 
 def _reference_key(rivals: Sequence[Case]) -> Key:
@@ -153,7 +155,7 @@ class _Scheduler:
 
     def contest(self, rivals: Sequence[Case]) -> None:
         with tempfile.TemporaryDirectory(dir=self._servers.folder) as data:
-            self._progress(self._done, self._total, "reference")
+            self._progress(self._done, self._total, REFERENCE)
             outcome = self._reference(rivals, data)
             if outcome.status != "ok":
                 for case in rivals:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 import pandas as pd
@@ -42,7 +43,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Contents:
-    """`table` has the `rows` in order, and `images` the sections' charts in order."""
+    """`table` has the `rows` in order, and `images` the sections' charts in order, embedded unless `linked`."""
 
     rows: Sequence[Row]
     table: pd.DataFrame
@@ -55,19 +56,25 @@ class Contents:
     csv_name: str
     histories: Sequence[history.History] = ()
     history_images: Sequence[Image] = ()
+    linked: bool = False
+
+
+def templates() -> jinja2.Environment:
+    folder = files("layerbench.reports") / "templates"
+    loader = jinja2.FunctionLoader(lambda name: (folder / name).read_text(encoding="utf-8"))
+    return jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
 
 
 def render(contents: Contents) -> bytes:
     folder = files("layerbench.reports") / "templates"
-    template, style, script = (
-        (folder / name).read_text(encoding="utf-8") for name in ("report.html.j2", "report.css", "table.js")
-    )
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"count_of": words.count, "question": words.question, "base64": _base64}
+    style, script = ((folder / name).read_text(encoding="utf-8") for name in ("report.css", "table.js"))
+    environment = templates()
+    source = _link if contents.linked else _embed
+    environment.filters |= {"count_of": words.count, "question": words.question, "source": source}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    html = environment.from_string(template).render(
+    html = environment.get_template("report.html.j2").render(
         style=style, script=script, script_hash=_base64(hashlib.sha256(script.encode()).digest()), **_context(contents)
     )
     return html.encode(errors="backslashreplace")
@@ -75,6 +82,14 @@ def render(contents: Contents) -> bytes:
 
 def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
+
+
+def _embed(image: Image) -> str:
+    return f"data:image/png;base64,{_base64(image.png)}"
+
+
+def _link(image: Image) -> str:
+    return quote(image.name)
 
 
 def _context(contents: Contents) -> dict[str, Any]:
@@ -123,6 +138,7 @@ def _context(contents: Contents) -> dict[str, Any]:
         },
         "table": _table_data(contents),
         "csv_name": contents.csv_name,
+        "linked": contents.linked,
         "causes": causes,
         "failed": len(failed),
         "logs": {row: row.record.log[-MAX_LOG_CHARACTERS:] for row in logged},

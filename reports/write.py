@@ -1,7 +1,9 @@
 """Writing a report: the CSV, the charts and the page."""
 
+import io
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from layerbench.harness.errors import UsageError
@@ -18,12 +20,15 @@ from layerbench.reports.rows import Row, make_rows
 from layerbench.reports.spreadsheet import csv_bytes
 from layerbench.reports.table import rows_table
 
+COMPACT_COLOURS = 64
 
-def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = None) -> None:
+
+def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = None, compact: bool = False) -> None:
     """Write the page to `path`, with the CSV and a folder of PNGs beside it.
 
     `runs` are by name. `baseline` is an implementation, which stands for its fastest variant in each comparison, or an
-    implementation and a variant (`torch graph`, `torch plain`).
+    implementation and a variant (`torch graph`, `torch plain`). A `compact` page links to its charts, which have
+    fewer colours, in place of holding a copy of each.
     """
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
@@ -42,12 +47,12 @@ def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = Non
     images = _draw([chart for section in sections for chart in section.charts], rows, chart_folder.name)
     history_images = _draw_histories(histories[:MAX_CHARTS], rows, chart_folder.name, first=len(images) + 1)
     for image in [*images, *history_images]:
-        _write(path.parent / image.name, image.png)
+        _write(path.parent / image.name, _with_fewer_colours(image.png) if compact else image.png)
     skipped = {name: run.skipped for name, run in runs.items()}
     contents = Contents(
         rows, table, contests, wanted, speedups, sections, images, skipped, csv_path.name, histories, history_images
     )
-    _write(path, render(contents))
+    _write(path, render(replace(contents, linked=compact)))
     _remove_stale(chart_folder, {path.parent / image.name for image in [*images, *history_images]})
 
 
@@ -86,6 +91,17 @@ def _draw_histories(histories: Sequence[History], rows: Sequence[Row], folder: s
 
     looks = styles(rows)
     return [Image(f"{folder}/{n:02}-history.png", png(one, looks)) for n, one in enumerate(histories, first)]
+
+
+def _with_fewer_colours(png: bytes) -> bytes:
+    import PIL.Image
+    from PIL.PngImagePlugin import PngInfo
+
+    buffer, info = io.BytesIO(), PngInfo()
+    info.add_text("Software", SIGNATURE)
+    picture = PIL.Image.open(io.BytesIO(png)).convert("RGB")
+    picture.quantize(COMPACT_COLOURS, PIL.Image.Quantize.FASTOCTREE).save(buffer, "png", optimize=True, pnginfo=info)
+    return buffer.getvalue()
 
 
 def _remove_stale(folder: Path, fresh: set[Path]) -> None:
