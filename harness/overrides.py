@@ -77,6 +77,8 @@ def parse(composer: Composer, text: str) -> Axis:
 def read_overrides(composer: Composer, overrides: Sequence[str]) -> list[Axis]:
     """The last override of each key, with what they imply: `sweep=quick` when nothing says what to measure."""
     axes = {axis.key: axis for axis in (parse(composer, text) for text in overrides)}
+    if "task" in axes and not axes["task"].prefix:
+        raise UsageError("task is a key of layerbench train. Run that, or name what to measure with workload=NAME.")
     if "impl._target_" in axes:
         axes = {"impl": Axis("impl", [CUSTOM])} | axes
     for key, group, option in (("workload.path", "workload", "file"), ("sweep.path", "sweep", "table")):
