@@ -64,6 +64,13 @@ def _cudnn() -> str:
     return cudnn_version()
 
 
+def _frontend() -> str:
+    from layerbench.impls.cudnn.graph import frontend
+
+    frontend()
+    return metadata.version("nvidia-cudnn-frontend")
+
+
 def _cupti() -> str:
     from cupti import cupti  # noqa: F401
 
@@ -75,6 +82,7 @@ LOADERS: dict[str, Callable[[], str]] = {
     "NVRTC": _nvrtc,
     "cuBLAS": _cublas,
     "cuDNN": _cudnn,
+    "cudnn-frontend": _frontend,
     "CUPTI": _cupti,
 }
 

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from layerbench.harness import cuda_libraries
 from layerbench.harness.compose import Composer
+from layerbench.harness.errors import first_line
 from layerbench.harness.machine import describe_machine
 from layerbench.harness.records import Machine
 from layerbench.harness.servers import Probe, Servers
@@ -81,6 +82,15 @@ def _cache() -> Finding:
         detail = f"Cannot write to {folder}: {error.strerror}. Name another folder."
         return Finding(MACHINE, "cache", "problem", detail, 'export LAYERBENCH_CACHE="$PWD/.cache"')
     return Finding(MACHINE, "cache", "ok", str(folder))
+
+
+def _h5py() -> Finding:
+    try:
+        import h5py
+    except Exception as error:
+        detail = f"{first_line(error)}. Without it, Keras files cannot be read."
+        return Finding(MACHINE, "h5py", "problem", detail, "pip uninstall -y h5py && pip install .")
+    return Finding(MACHINE, "h5py", "ok", h5py.__version__)
 
 
 def _libraries(majors: Mapping[int, Sequence[str]], major: int, has_gpu: bool) -> Iterator[Finding]:
@@ -161,6 +171,7 @@ def diagnose() -> list[Finding]:
         _gpu(machine),
         _driver(machine.driver, major),
         _cache(),
+        _h5py(),
         *_libraries(majors, major, has_gpu),
     ]
     with Servers() as servers:
