@@ -5,6 +5,7 @@
 #   make lint          ruff, mypy and import-linter
 #   make asv           measure the working tree through asv, as the current commit
 #   make regress       measure BASE (main) and HEAD in turns, and fail if HEAD is slower, larger or broken
+#   make study         measure what the reference study lacks, and publish it in reports/published
 #   make install       only install
 #   make constraints   pin the versions again; ARGS=--upgrade takes the newest
 #   make clean         remove the environment and the tools' caches, but no results
@@ -37,7 +38,7 @@ CONSTRAINTS := constraints/cuda$(MAJOR).txt
 FOR_RUNNING := $(VENV)/.installed-$(CUDA)
 FOR_TESTING := $(VENV)/.installed-$(CUDA)-dev
 
-.PHONY: report test lint asv regress install install-wheel constraints clean
+.PHONY: report test lint asv regress study install install-wheel constraints clean
 .NOTPARALLEL:
 
 report: $(FOR_RUNNING)
@@ -50,7 +51,7 @@ test: $(FOR_TESTING)
 lint: $(FOR_TESTING)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	"$(BIN)/mypy"
+	"$(BIN)/mypy" --package layerbench --package benchmarks.study
 	"$(BIN)/lint-imports"
 
 asv: $(FOR_RUNNING)
@@ -58,6 +59,9 @@ asv: $(FOR_RUNNING)
 
 regress: $(FOR_RUNNING)
 	LAYERBENCH_CUDA=$(CUDA) "$(BIN)/python" benchmarks/regress.py --base "$(BASE)" $(ARGS)
+
+study: $(FOR_RUNNING)
+	"$(BIN)/python" -m benchmarks.study $(ARGS)
 
 install: $(FOR_RUNNING)
 

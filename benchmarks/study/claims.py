@@ -1,0 +1,170 @@
+"""Whether results that others published for older GPUs still hold, worked out from the study's records."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from layerbench.reports import words
+from layerbench.reports.baselines import Estimate, ratio
+from layerbench.reports.contests import Contest
+from layerbench.reports.grids import Grid
+from layerbench.reports.rows import Row
+
+from .ledger import is_disturbed
+
+THEANO = "A study of a GRU in Theano, on a GTX 1080"
+SLACK = 1.1
+"""A ratio holds if it is no further than this below the published one."""
+HOLDS, NOISY, UNMEASURED, UNJUDGED = "holds", "too noisy", "not measured", "not judged"
+FAILS = ("smaller now", "gone", "reversed", "beaten")
+MODES = ("forward", "forward_backward")
+LAUNCHES = (("gru_table", "", "from the host"), ("gemm_fusion", "+graph", "CUDA graph"))
+"""The part that has each way of launching kernels, and what it adds to a label."""
+Measured = Mapping[str, Sequence[Contest]]
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The last cell of each of the grid's rows is its verdict."""
+
+    claim: str
+    source: str
+    verdict: str
+    figure: str
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class Duel:
+    """A claim that `faster` beats `slower`. `published` has both's samples a second, for each of `MODES`.
+
+    Unless it is `sized`, any lead bears it out.
+    """
+
+    claim: str
+    faster: str
+    slower: str
+    bidirectional: bool
+    published: tuple[tuple[int, int], tuple[int, int]]
+    sized: bool = True
+
+
+DUELS = (
+    Duel("cuDNN is twice as fast as scan", "cudnn standard", "scan gates", True, ((2631, 1322), (564, 243))),
+    Duel(
+        "A cuDNN cell that is called step by step is slower than scan",
+        "scan gates",
+        "cudnn standard+stepwise",
+        False,
+        ((2507, 1902), (511, 330)),
+        sized=False,
+    ),
+    Duel("GEMM fusion is worth a quarter", "scan gates", "scan none", False, ((2507, 2022), (511, 411))),
+)
+
+
+def with_interval(estimate: Estimate) -> str:
+    return f"{words.times(estimate.value)}\n({words.number(estimate.low)}–{words.number(estimate.high)})"
+
+
+def _span(estimates: Sequence[Estimate]) -> str:
+    values = sorted(estimate.value for estimate in estimates)
+    return " to ".join(dict.fromkeys(map(words.times, [values[0], values[-1]])))
+
+
+def _verdict(lead: Estimate, wanted: float) -> str:
+    if lead.low > 1 and lead.value >= wanted:
+        return HOLDS
+    if lead.high < 1:
+        return "reversed"
+    return NOISY if lead.high >= wanted else "smaller now" if lead.low > 1 else "gone"
+
+
+def _overall(verdicts: Sequence[str]) -> str:
+    counts = Counter(verdicts)
+    held, failed = counts[HOLDS], sum(counts[name] for name in FAILS)
+    if counts[UNMEASURED] == len(verdicts):
+        return "Not measured"
+    if held and held == len(verdicts):
+        return "Holds"
+    if failed and failed == len(verdicts):
+        return "No longer holds"
+    rest = [f"{counts[name]} {name}" for name in counts if name != HOLDS and name not in FAILS]
+    told = [f"holds in {held} of {words.count(len(verdicts), 'comparison')}"] * bool(held)
+    told += [f"fails in {failed}" + f" of {words.count(len(verdicts), 'comparison')}" * (not held)] * bool(failed)
+    return (" and ".join(told) or "undecided").capitalize() + f" ({', '.join(rest)})" * bool(rest)
+
+
+def _trouble(rows: Sequence[Row]) -> str:
+    """Why these rows cannot be compared, if they cannot."""
+    for row in rows:
+        if not row.summary or is_disturbed(row.record):
+            return f"{row.label}: {'disturbed' if row.summary else row.record.status}"
+    return ""
+
+
+def _judge_duel(duel: Duel, measured: Measured) -> Judgement:
+    lines, leads = [], dict[str, list[Estimate]]()
+    for part, suffix, launches in LAUNCHES:
+        by_point = {(c.point["bidirectional"], c.point["mode"]): c for c in measured.get(part, ())}
+        for mode, (quick, slow) in zip(MODES, duel.published, strict=True):
+            contest = by_point.get((duel.bidirectional, mode))
+            rows = {row.label: row for row in contest.rows} if contest else {}
+            faster, slower = rows.get(duel.faster + suffix), rows.get(duel.slower + suffix)
+            if not (faster and slower):
+                cells = ["", "", UNMEASURED]
+            elif trouble := _trouble([faster, slower]):
+                cells = [faster.record.device_name, trouble, UNJUDGED]
+            else:
+                leads.setdefault(launches, []).append(lead := ratio(slower, faster))
+                verdict = _verdict(lead, quick / slow / SLACK if duel.sized else 1)
+                cells = [faster.record.device_name, with_interval(lead), verdict]
+            lines.append([launches, mode, cells[0], words.times(quick / slow), *cells[1:]])
+    spans = [f"{_span(own)} as fast {'from a ' * ('graph' in how)}{how}" for how, own in leads.items()]
+    figure = f"{duel.faster} against {duel.slower} is {words.listing(spans)}." if spans else ""
+    shape = f"{'bidirectional ' * duel.bidirectional}GRU T50 B50 I512 H1024 in fp32"
+    note = f"The speed of {duel.faster} over that of {duel.slower}, for a {shape}."
+    grid = Grid("", ["launches", "mode", "GPU", "published", "now", "verdict"], lines, note, text_columns=3)
+    return Judgement(duel.claim, THEANO, _overall([line[-1] for line in lines]), figure, grid)
+
+
+def _static_lines(contests: Sequence[Contest], leads: list[Estimate]) -> Iterator[list[str]]:
+    for contest in contests:
+        rows = {row.case.options["algo"]: row for row in contest.rows if row.record.status != "unsupported"}
+        start, static = [words.shape(contest.case), contest.case.dtype], rows.pop("persist_static", None)
+        if not static:
+            yield [*start, "", "", "", "does not fit"]
+        elif trouble := _trouble([static, *rows.values()]) or "no rival" * (not rows):
+            yield [*start, trouble, "", "", UNJUDGED]
+        else:
+            name = min(rows, key=lambda algo: rows[algo].figures.median_ms)
+            leads.append(lead := ratio(rows[name], static))
+            # A slower rival with a wide interval denies the lead as much as the nearest does.
+            each = [ratio(row, static) for row in rows.values()]
+            beaten, leading = any(one.high < 1 for one in each), all(one.low > 1 for one in each)
+            over_standard = with_interval(ratio(rows["standard"], static)) if "standard" in rows else ""
+            yield [
+                *start,
+                name,
+                with_interval(lead),
+                over_standard,
+                "beaten" if beaten else HOLDS if leading else "tied",
+            ]
+
+
+def _judge_static(measured: Measured, lacking: int) -> Judgement:
+    contests, leads = measured.get("persistent", ()), list[Estimate]()
+    lines = list(_static_lines(contests, leads))
+    verdicts = [line[-1] for line in lines if line[-1] != "does not fit"] + [UNMEASURED] * lacking
+    figure = f"Where it fits, persist_static is {_span(leads)} as fast as the best other algorithm." if leads else ""
+    gpus = words.listing(contest.setting.device_name for contest in contests)
+    header = ["shape", "type", "best other", "over it", "over standard", "verdict"]
+    grid = Grid("", header, lines, f"The speed of persist_static in inference, from a CUDA graph, on {gpus}.", 3)
+    verdict = "Undecided: it fitted nowhere" if lines and not verdicts else _overall(verdicts)
+    source = "cudaRNN, on a GTX 1070 Ti"
+    return Judgement("Static persistent kernels are best while they fit", source, verdict, figure, grid)
+
+
+def judge(measured: Measured, lacking: Mapping[str, int]) -> list[Judgement]:
+    """By part: its contests, and how many more it should have."""
+    return [*(_judge_duel(duel, measured) for duel in DUELS), _judge_static(measured, lacking.get("persistent", 0))]

@@ -1,0 +1,94 @@
+"""The study's front page. It is worked out from the published folders alone."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from layerbench.reports import words
+from layerbench.reports.contests import Contest, find_contests
+from layerbench.reports.glossary import glossary
+from layerbench.reports.page import templates
+from layerbench.reports.rows import Row, make_rows
+
+from . import claims, compact, deepbench, standings
+from .ledger import has_failed, is_disturbed, read_ledger, read_results
+from .parts import Part
+
+
+@dataclass(frozen=True)
+class Published:
+    """`done` of the part's `planned` contests are in its `rows`, from this many `cards`."""
+
+    part: Part
+    rows: list[Row]
+    done: int
+    planned: int
+    cards: int
+    chart: str
+
+    @cached_property
+    def contests(self) -> list[Contest]:
+        return find_contests(self.rows)
+
+    @cached_property
+    def matches(self) -> list[standings.Match]:
+        return list(standings.find_matches(self.part, self.contests))
+
+    @property
+    def devices(self) -> str:
+        return words.listing(sorted(row.record.device_name for row in self.rows))
+
+    @property
+    def facts(self) -> list[str]:
+        records = [row.record for row in self.rows]
+        statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(r.status for r in records).most_common())
+        days = sorted(record.measured_at[:10] for record in records)
+        machines = [record.machine for record in records]
+        commits = [(one.commit or "unknown")[:8] + " with changes" * bool(one.uncommitted) for one in machines]
+        return [
+            self.devices + f", {self.cards} cards" * (self.cards > 1),
+            f"{words.count(len(records), 'case')}: {statuses}",
+            " to ".join(dict.fromkeys([days[0], days[-1]])),
+            f"commit {words.listing(commits)}",
+        ]
+
+    @property
+    def caveats(self) -> list[str]:
+        failed, disturbed = (sum(test(row.record) for row in self.rows) for test in (has_failed, is_disturbed))
+        told = {
+            f"Only {self.done} of its {self.planned} contests are measured.": self.done < self.planned,
+            f"{words.count(failed, 'case')} failed.": failed,
+            f"Other programs disturbed the timing of {words.count(disturbed, 'case')}.": disturbed,
+            "Each contest is from one card, but times of different contests may be from two.": self.cards > 1,
+        }
+        return [text for text, applies in told.items() if applies]
+
+
+def read_published(part: Part, folder: Path) -> Published:
+    results = read_results(folder).values()
+    rows = make_rows({part.name: [record for result in results for record in result.records]})
+    charts = sorted(
+        (path.name for path in folder.glob("charts/*.png")), key=lambda name: (part.chart not in name, name)
+    )
+    cards = len({result.card for result in results})
+    return Published(part, rows, len(results), len(read_ledger(folder).planned), cards, next(iter(charts), ""))
+
+
+def render(folders: Mapping[Part, Path]) -> bytes:
+    parts = [read_published(part, folder) for part, folder in folders.items()]
+    template = templates().from_string(Path(__file__).with_name("index.html.j2").read_text(encoding="utf-8"))
+    lacking = {one.part.name: one.planned - one.done for one in parts}
+    html = template.render(
+        parts=parts,
+        judgements=claims.judge({one.part.name: one.contests for one in parts}, lacking),
+        slack=words.percent(claims.SLACK - 1),
+        scoreboard=standings.scoreboard([line for one in parts for line in standings.tally(one.part, one.matches)]),
+        losses=[grid for one in parts if (grid := standings.losses(one.part, one.matches)).rows],
+        unscored=[one.part.title for one in parts if one.part.scored and (one.done < one.planned or not one.done)],
+        glossary=glossary(row for one in parts for row in one.rows),
+        samples=compact.SAMPLES,
+        deepbench=deepbench,
+    )
+    return html.encode(errors="backslashreplace")

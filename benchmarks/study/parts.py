@@ -1,0 +1,179 @@
+"""The study's parts, in the order in which they are measured: those that judge published results come first."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from layerbench.harness.case import Case, override_text
+from layerbench.harness.errors import UsageError
+from layerbench.harness.expand import expand
+from layerbench.impls.base import Device
+from layerbench.reports.contests import grouped
+
+Figure = Literal["time", "memory"]
+Contests = dict[str, list[Case]]
+BUDGET = "timing.budget_s=0.15"
+"""Times vary more between processes than within one, so a process samples briefly. A part may set its own."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """Its cases are those of all its `commands`, which are arguments of `layerbench run`.
+
+    A part is measured `alone`, by one shard, if company would change a figure that it is there for. `scored` names the
+    figures in which every rival is at its best, so that wins and losses may be counted. `chart` is a word in the name
+    of the chart for the index. `pace_s` is a guess at the seconds that a timed process adds, with its share of the
+    references, searches and compiling, on an H100 with 16 cores.
+    """
+
+    name: str
+    title: str
+    story: str
+    commands: tuple[str, ...]
+    pace_s: float
+    alone: bool = False
+    scored: tuple[Figure, ...] = ()
+    chart: str = "speedup"
+    device: Device = "gpu"
+    deepbench: str = ""
+
+    def contests(self, shapes: Path | None = None) -> Contests:
+        """`shapes` is the CSV of a part that has a `deepbench` list."""
+        table = [f"sweep.path={override_text(str(shapes))}"] if shapes else []
+        cases: list[Case] = []
+        for command in self.commands:
+            overrides = [*command.split(), *table, *[BUDGET] * ("timing.budget_s" not in command)]
+            cases += expand(overrides, [str(Path(__file__).parent)], for_gpu=True).cases
+        if invalid := next(filter(None, (case.invalid for case in cases)), None):
+            raise UsageError(f"The part {self.name} has an invalid case: {invalid}")
+        # The sweeps' folder is needed no further, and a record would keep its path.
+        return grouped((replace(case, config_dirs=()) for case in cases), lambda case: case.contest)
+
+
+PARTS = (
+    Part(
+        "gru_table",
+        "The GRU table",
+        "Compile seconds and samples a second over 500 batches of a large GRU in fp32, with every kernel launched "
+        "from the host.",
+        ("sweep=study_gru_table",),
+        pace_s=5,
+        alone=True,
+        chart="samples",
+    ),
+    Part(
+        "gemm_fusion",
+        "The fusion ladder",
+        "What each level of fusion is worth to the same GRU run step by step, with and without a CUDA graph.",
+        ("sweep=study_gemm_fusion",),
+        pace_s=1.5,
+        chart="fusion",
+    ),
+    Part(
+        "persistent",
+        "cuDNN's persistent algorithms",
+        "cuDNN's four algorithms on an LSTM by hidden size, up to where the persistent ones stop fitting.",
+        ("sweep=persistent",),
+        pace_s=1,
+        chart="algorithm",
+    ),
+    Part(
+        "seq_length",
+        "Speedup by sequence length",
+        "An LSTM and a GRU from 16 to 1,024 steps, forward and backward in fp32.",
+        ("sweep=study_seq_length",),
+        pace_s=1.4,
+        scored=("time",),
+    ),
+    Part(
+        "hidden_size",
+        "Speedup by hidden size",
+        "An LSTM and a GRU from hidden size 64 to 1,024, forward and backward in fp32.",
+        ("sweep=study_hidden_size",),
+        pace_s=1.4,
+        scored=("time",),
+    ),
+    Part(
+        "networks",
+        "The two networks",
+        "Training mnist_cnn and running blur_mlp in tf32, each at a small and a large batch.",
+        ("sweep=networks",),
+        pace_s=3.5,
+        scored=("time",),
+    ),
+    Part(
+        "memory",
+        "Memory by hidden size",
+        "The memory that a training step of an LSTM takes, in fp32. Nothing here is replayed from a CUDA graph.",
+        ("sweep=study_memory",),
+        pace_s=2.5,
+        alone=True,
+        scored=("memory",),
+        chart="peak-memory",
+    ),
+    Part(
+        "conv_flags",
+        "The convolution flags",
+        "A convolution's time against cuDNN's workspace limit, and what each flag costs.",
+        ("sweep=conv_flags",),
+        pace_s=4,
+        alone=True,
+        chart="workspace",
+    ),
+    Part(
+        "cpu_vs_gpu",
+        "CPU against GPU",
+        "The GPU's speedup over NumPy by size, with and without transfers.",
+        ("sweep=cpu_vs_gpu",),
+        pace_s=1.5,
+        alone=True,
+    ),
+    Part(
+        "kernels",
+        "The kernel grid",
+        "auto against the best of cuDNN on 13 shapes, in four types and two modes, and against PyTorch in fp16. "
+        "Our kernels were tuned on these shapes.",
+        # PyTorch calls cuDNN's RNN too, so one type is enough to show what it adds.
+        ("sweep=study_kernels", "sweep=kernels impl=torch dtype=fp16"),
+        pace_s=1.4,
+        scored=("time",),
+    ),
+    Part(
+        "deepbench_rnn",
+        "DeepBench's RNNs",
+        "The forward pass of each RNN in DeepBench's training list, in fp16 and with no input projection.",
+        ("sweep=study_deepbench_rnn",),
+        pace_s=1.6,
+        scored=("time",),
+        deepbench="rnn",
+    ),
+    Part(
+        "deepbench_conv",
+        "DeepBench's convolutions",
+        "The forward pass of each convolution in DeepBench's training list, in fp16.",
+        ("sweep=study_deepbench_conv",),
+        pace_s=1.4,
+        scored=("time",),
+        deepbench="conv",
+    ),
+    Part(
+        "tensorflow_gpu",
+        "Against TensorFlow on a GPU",
+        "A training step's time and memory, by sequence length and by hidden size, in fp32.",
+        ("sweep=study_tensorflow_gpu",),
+        pace_s=4,
+        alone=True,
+        scored=("time", "memory"),
+    ),
+    Part(
+        "tensorflow_cpu",
+        "Against TensorFlow on a CPU",
+        "Time and memory in inference and training, in fp32. Memory on a CPU includes the library pages that a step "
+        "touches, which are most of it at small sizes.",
+        ("sweep=study_tensorflow_cpu timing.budget_s=0.5",),
+        pace_s=2.5,
+        alone=True,
+        scored=("time", "memory"),
+        device="cpu",
+    ),
+)

@@ -1,0 +1,2 @@
+defaults: [kernels, _self_]
+impls: [auto, {impl: cudnn, algo: best, graph: true}]

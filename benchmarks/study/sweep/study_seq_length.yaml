@@ -1,0 +1,7 @@
+defaults: [seq_length, _self_]
+axes: {mode: forward_backward}
+impls:
+  - {impl: cuda, graph: true}
+  - {impl: cudnn, algo: best, graph: true}
+  - jax
+  - {impl: torch, graph: true}
