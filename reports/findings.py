@@ -12,6 +12,9 @@ from layerbench.reports.slices import find_slices
 
 TOLD_SINGLY = 4
 MAX_WINNERS = 5
+NARROW_LEAD = 1.01
+MOSTLY_IDLE = 0.5
+"""The share of a step, below which the GPU's work is not what its time measures."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
     if throttled:
         why = words.listing(reason for reasons in throttled for reason in reasons)
         yield f"The driver held the GPU's clocks down in {words.count(len(throttled), 'case')} ({why})."
-    for note in (contention.NOTE, contention.GPU_NOTE):
+    yield from _idle_gpu(measured)
+    for note in (contention.NOTE, contention.GPU_NOTE, contention.COMPANY_NOTE):
         if disturbed := sum(note in row.record.notes for row in measured):
             yield f"In {words.count(disturbed, 'case')}: {note}"
     sources = grouped(rows, lambda row: row.source)
@@ -59,6 +63,16 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
                 f"Runs {words.listing(runs)} have the same machine and libraries and no case in common, so they are "
                 "read as one. Rivals from different runs were not interleaved."
             )
+
+
+def _idle_gpu(rows: Sequence[Row]) -> Iterator[str]:
+    shares = {row: row.record.trace.busy_ms / row.figures.median_ms for row in rows if row.record.trace}
+    if idle := sorted((row for row in shares if 0 < shares[row] < MOSTLY_IDLE), key=shares.__getitem__):
+        yield (
+            f"In {words.count(len(idle), 'case')} of {words.listing(row.label for row in idle)}, the GPU worked for "
+            f"under half of a step (as little as {words.percent(shares[idle[0]])}). Such a time is mostly that of "
+            "launching and waiting, and says little of the kernels: gpu_busy_ms has theirs."
+        )
 
 
 def _time(row: Row) -> str:
@@ -89,7 +103,8 @@ def _single(contest: Contest, speedups: Speedups) -> Finding:
         detail += f" {fastest.label} reaches {words.percent(fastest.figures.floor_share)} of this machine's limit."
     if fastest.record.choice:
         detail += f" Its search chose {words.describe(fastest.record.choice)}."
-    return Finding(headline, " ".join([detail, *fastest.record.notes]), fastest.case.command())
+    notes = [note for note in fastest.record.notes if note != contention.COMPANY_NOTE]
+    return Finding(headline, " ".join([detail, *notes]), fastest.case.command())
 
 
 def _champion(contest: Contest) -> str:
@@ -131,6 +146,8 @@ def _wins(races: Sequence[Contest], among: str, runner_up: str) -> Iterator[Find
             detail = f"by {lead}, at {_duel(widest)}."
         else:
             detail = f"by {words.times(narrowest.verdict.margin)} to {lead} over {runner_up}{_common(own, races)}. "
+            if narrow := sum(contest.verdict.margin < NARROW_LEAD for contest in own):
+                detail += f"In {narrow:,} of them it leads by under {NARROW_LEAD - 1:.0%}. "
             detail += f"Its widest lead is at {_duel(widest)}."
         yield Finding(f"{name} is fastest in {share(own)},", detail, verdict.fastest.case.command())
     if rest := ranking[MAX_WINNERS:]:

@@ -27,7 +27,7 @@ _VARIANTS = {
     "sequence": "as gates, with one input product for all steps",
     "full": "as sequence, with each step's pointwise work fused",
     "workspace": "cuDNN's plans limited to the given MiB of workspace, in place of 4,096",
-    "exhaustive_search": "cuDNN's plan found by timing every one, in place of its heuristic",
+    "exhaustive_search": "each convolution's plan found by timing cuDNN's candidates. Other layers are as without it",
     "deterministic": "only cuDNN's plans that give the same bits in every run",
     "batchnorm_spatial_persistent": "cuDNN's persistent batch norm, which can overflow",
     "naive": "our simplest kernel, with a thread for each output",

@@ -96,8 +96,14 @@ def _cell(row: Row | None, figure: Callable[[Row], str]) -> str:
     return "" if row is None else figure(row) if row.summary else row.record.status
 
 
+def compile_notes(row: Row) -> list[str]:
+    """What a row's compile time leaves out."""
+    search = [f"+ {words.number(row.record.search_s)} s search"] if row.record.search_s else []
+    return search + ["warm cache"] * row.figures.cache_warm
+
+
 def _compile_seconds(row: Row) -> str:
-    return words.number(row.figures.compile_s) + "\nwarm cache" * row.figures.cache_warm
+    return "\n".join([words.number(row.figures.compile_s), *compile_notes(row)])
 
 
 def _samples_per_second(row: Row) -> str:

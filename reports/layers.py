@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 
 from layerbench.impls.layers import RNN, Activation, Layer, Pooling
 from layerbench.reports import words
@@ -51,20 +52,22 @@ def timed(contest: Contest) -> list[Row]:
     ]
 
 
+def _spans(rows: Sequence[Row]) -> list[tuple[str, slice]]:
+    """Runs of layers, by name. One with no time in any of these rivals goes with the one before, which did its work."""
+    # A softmax that is fused with the loss is in no layer's time.
+    told = names(rows[0])[: len(rows[0].case.problem().network_before_loss.layers)]
+    later = (at for at in range(1, len(told)) if told[at] != told[at - 1])
+    starts = [0, *(at for at in later if any(row.record.layer_ms[at] for row in rows))]
+    spans = []
+    for start, end in pairwise([*starts, len(told)]):
+        first, *rest = dict.fromkeys(told[start:end])
+        spans.append((" + ".join([first, *rest]) if len(rest) < 4 else f"{first} to {rest[-1]}", slice(start, end)))
+    return spans
+
+
 def parts(row: Row) -> list[Part]:
-    """A layer with no time of its own goes with the one before, which did its work if it has any."""
-    runs: list[list[tuple[str, float]]] = []
-    for name, ms in zip(names(row), row.record.layer_ms, strict=True):
-        if not runs or (ms and name != runs[-1][-1][0]):
-            runs.append([])
-        runs[-1].append((name, ms))
-    found = []
-    for run in runs:
-        first, *rest = dict.fromkeys(name for name, _ in run)
-        ms = sum(ms for _, ms in run)
-        name = " + ".join([first, *rest]) if len(rest) < 3 else f"{first} to {rest[-1]}"
-        found.append(Part(name, ms, ms / sum(row.record.layer_ms)))
-    return found
+    times = row.record.layer_ms
+    return [Part(name, sum(times[span]), sum(times[span]) / sum(times)) for name, span in _spans([row])]
 
 
 def breakdown(contest: Contest) -> Row:
@@ -109,16 +112,21 @@ def findings(contests: Sequence[Contest]) -> Iterator[Finding]:
     yield from departures(contests)
 
 
+def _column(times: Sequence[float]) -> Iterator[str]:
+    """A time that covers later rows says so, or it would pass for its own layer's."""
+    for index, ms in enumerate(times[:MAX_GRID_ROWS]):
+        fused = len(list(takewhile(lambda later: not later, times[index + 1 :])))
+        yield words.number(ms) + f"\nwith {words.count(fused, 'row')} below" * bool(fused) if ms else "–"
+
+
 def grids(contests: Sequence[Contest]) -> Iterator[Grid]:
     """A column for each implementation that timed its layers, where there are several."""
     for contest in shown(contests)[:TOLD_SINGLY]:
         rows = timed(contest)[:MAX_GRID_COLUMNS]
         if len(rows) < 2:
             continue
-        layers = grouped(enumerate(names(rows[0])), lambda pair: pair[1])
-        cells = []
-        for name, own in list(layers.items())[:MAX_GRID_ROWS]:
-            times = [sum(row.record.layer_ms[index] for index, _ in own) for row in rows]
-            cells.append([name, *(words.number(ms) if ms else "–" for ms in times)])
+        spans = _spans(rows)
+        columns = [_column([sum(row.record.layer_ms[span]) for _, span in spans]) for row in rows]
+        cells = [list(line) for line in zip((name for name, _ in spans), *columns, strict=False)]
         note = f"Milliseconds. A dash marks a layer that is fused with one above, or has no work. {contest.setting}."
         yield Grid(words.question(contest.case), ["layer", *(row.label for row in rows)], cells, note)

@@ -11,6 +11,9 @@ from layerbench.reports.baselines import Estimate
 
 WHISKER_REACH = 3.0
 """A whisker may stretch the scale this many times beyond the values. A longer one runs out of the frame."""
+TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
+RATIO_STEPS = (1, 1.1, 1.2, 1.4, 1.6, 1.8, 2, 2.5, 3, 4, 5, 6, 7, 8, 9)
+"""Finer, for speedups near 1, whose labels are short."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def value_scale(estimates: Sequence[Estimate], ratios: bool, most_ticks: int = 7
     margin = max((high / low) ** 0.07, math.sqrt(2 * low / high))
     low, high = low / margin, high * margin
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for steps in ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
+    for steps in (RATIO_STEPS, *TICK_STEPS) if ratios else TICK_STEPS:
         ticks = [tick for decade in decades for step in steps if low <= (tick := step * 10.0**decade) <= high]
         if len(ticks) <= most_ticks:
             break

@@ -10,6 +10,7 @@ from layerbench.reports.baselines import Estimate, geometric_mean
 from layerbench.reports.charts.metrics import COMPILE_TIME, SETUP_TIME, TIME, Metric
 from layerbench.reports.charts.model import Chart, Mark, Panel
 from layerbench.reports.contests import Contest, grouped, overlap
+from layerbench.reports.grids import compile_notes
 from layerbench.reports.rows import Row
 from layerbench.reports.slices import Slice
 
@@ -68,9 +69,7 @@ def bars(
     panels = []
     for contest, name in zip(contests, titles, strict=True):
         rows = [row for row in contest.ranked if row in values]
-        notes = [
-            "warm cache" if metric in (COMPILE_TIME, SETUP_TIME) and row.figures.cache_warm else "" for row in rows
-        ]
+        notes = [_setup_note(row, metric) for row in rows]
         if order:
             rows.sort(key=order)
             notes = ["", *(_gain(rows[0], row) for row in rows[1:])]
@@ -182,6 +181,12 @@ def layer_bars(contests: Sequence[Contest]) -> Chart | None:
         panels.append(Panel(", ".join(filter(None, [row.label, title])), marks, names=[part.name for part in kept]))
     footnote = "In brackets: the share of all layers' time." + f" Only the slowest {MAX_BARS} are drawn." * cut
     return Chart("bars", "Time by layer", _subtitle(shared, contests), "time (ms)", panels, footnote=footnote)
+
+
+def _setup_note(row: Row, metric: Metric) -> str:
+    if metric is COMPILE_TIME:
+        return ", ".join(compile_notes(row))
+    return "warm cache" * (metric is SETUP_TIME and row.figures.cache_warm)
 
 
 def _gain(base: Row, row: Row) -> str:

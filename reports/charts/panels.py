@@ -72,6 +72,8 @@ def draw_scatter(ax: Axes, panel: Panel, styles: Mapping[str, Style]) -> None:
     for label, marks in grouped(panel.marks, lambda mark: mark.label).items():
         small = look(styles[label], joined=False)
         small["markersize"] *= 0.7
+        # A white face would hide a rival that takes the same time.
+        small |= {"markerfacecolor": "none"} if styles[label].replayed else {}
         ax.plot([mark.place for mark in marks], [mark.estimate.value for mark in marks], alpha=0.8, **small)
 
 

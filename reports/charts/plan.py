@@ -21,6 +21,8 @@ ROWS_A_PANEL = 16
 CHARTS_A_KIND = 4
 MAX_PANELS = 64
 """For the whole report. Drawing takes most of a large report's time, and this bounds it."""
+LONGEST_LEAP = 16
+"""Two lone sizes further apart than this factor are not joined: the lines would cross where nothing was measured."""
 FUSIONS = ("none", "gates", "sequence", "full")
 
 SECTIONS = {
@@ -67,8 +69,9 @@ SECTIONS = {
     ),
     "Compile time and samples per second": (
         "Compile time stands apart from the timed calls, and is that of the first process. Where it is marked warm "
-        "cache, compiled code came from disk and a first run takes longer. A sample is one item of the batch. "
-        "Of a larger sweep, one central case is drawn."
+        "cache, compiled code came from disk and a first run takes longer. A search of ours comes on top, while "
+        "a framework's own tuning is inside. A sample is one item of the batch. Of a larger sweep, one central case "
+        "is drawn."
     ),
 }
 DEVICES, FLAGS, KERNELS, SPEEDUP, TIME, TYPES, LAYERS, FLOOR, MEMORY, ALGORITHMS, LADDER, COMPILING = SECTIONS
@@ -152,7 +155,7 @@ def _kinds(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:
     listed = {contest for group in long_lists for contest in group}
     contests = [contest for contest in contests if contest not in listed]
     measured = [contest for contest in contests if contest.ranked]
-    slices = find_slices(contests)
+    slices = [line for line in find_slices(contests) if not _is_leap(line)]
     ladders = _ladders(measured)
     on_lines = {contest for line in slices for contest in line.contests}
     only_ladders = {contest for contest in ladders if all(map(_is_rung, contest.ranked))} - on_lines
@@ -169,6 +172,11 @@ def _kinds(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_Kind]:
     yield _kind(LADDER, fusions, ladders)
     for metric in (metrics.COMPILE_TIME, metrics.RATE):
         yield _kind(COMPILING, partial(build.bars, metric=metric), _typical(measured, slices))
+
+
+def _is_leap(line: Slice) -> bool:
+    first, *between, last = (contest.point[line.key] for contest in line.contests)
+    return not between and 0 < LONGEST_LEAP * first < last and not _compares_algorithms(line)
 
 
 def _chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
@@ -218,16 +226,18 @@ def _case_by_case(contests: Sequence[Contest], speedups: Speedups) -> Iterator[_
         ):
             yield _kind(section, partial(build.dots, metric=metric, by="type"), in_types)
         return
+    for baseline, own in grouped(contests, speedups.baselines.get).items():
+        if baseline:
+            yield _kind(SPEEDUP, partial(build.dots, metric=metrics.speedup(speedups, baseline)), _dot_panels(own))
     if len(contests) <= PANELS_A_CHART and all(len(contest.ranked) > 1 for contest in contests):
         # A ladder's own chart has the times of all its rungs.
         untold = [c for c in contests if not (ladder.rungs(c) and all(map(ladder.is_rung, c.ranked)))]
         yield _kind(TIME, partial(build.bars, metric=metrics.TIME), untold)
         yield _kind(FLOOR, partial(build.bars, metric=metrics.FLOOR_SHARE), contests)
         yield _kind(MEMORY, partial(build.bars, metric=metrics.PEAK_MEMORY), contests)
+        if contests[0].setting.device == "gpu":
+            yield _kind(MEMORY, partial(build.bars, metric=metrics.PROCESS_MEMORY), contests)
         return
-    for baseline, own in grouped(contests, speedups.baselines.get).items():
-        if baseline:
-            yield _kind(SPEEDUP, partial(build.dots, metric=metrics.speedup(speedups, baseline)), _dot_panels(own))
     yield _kind(TIME, partial(build.dots, metric=metrics.TIME), _dot_panels(contests))
     yield _kind(FLOOR, partial(build.dots, metric=metrics.FLOOR_SHARE), _dot_panels(contests))
 

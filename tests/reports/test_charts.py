@@ -163,3 +163,15 @@ def test_no_text_overlaps_or_leaves_the_figure(records, title):
         boxes = [(text.get_text(), text.get_window_extent().padded(-1)) for text in texts]
     assert [text for text, box in boxes if figure.bbox.count_contains(box.corners()) < 4] == []
     assert [(a, b) for (a, first), (b, second) in itertools.combinations(boxes, 2) if first.overlaps(second)] == []
+
+
+def test_two_sizes_far_apart_are_not_joined_by_a_line():
+    charts = charts_of(grid(PAIR, batch_size=[1, 262144]))
+    assert {chart.title.split()[0]: chart.form for chart in charts[:2]} == {"Speedup": "dots", "Time": "bars"}
+    assert "lines" not in {chart.form for chart in charts}
+
+
+def test_a_search_is_shown_beside_the_compile_time_that_leaves_it_out():
+    records = [replace(record("cudnn best"), search_s=15.2), record("torch")]
+    (chart,) = charts_of(records, "Compile time")
+    assert {mark.label: mark.note for mark in chart.panels[0].marks} == {"cudnn best": "+ 15.2 s search", "torch": ""}

@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from layerbench.harness.records import Run
-from layerbench.reports import devices, layers, lists, topics, words
+from layerbench.reports import devices, findings, layers, lists, topics, words
 from layerbench.reports.baselines import find_speedups
 from layerbench.reports.charts import draw
 from layerbench.reports.charts.plan import plan_charts
@@ -157,3 +157,17 @@ def test_every_new_kind_of_chart_draws_in_its_implementations_colour(hundred_sha
     for records, title in ((hundred_shapes, "Speedup"), (flagged, "Time by workspace")):
         (ax,) = draw.figure(charts_of(records, title)[0], styles(make_rows({"": records}))).axes
         assert ax.lines[0].get_color() == COLOURS["cudnn"]
+
+
+def test_a_fused_time_says_what_it_covers_and_the_loss_is_in_no_layer():
+    (grid,) = layers.grids(contests_of(measured("workload=mnist_cnn", "mode=train_step", "impl=cuda,cudnn")))
+    ours = grid.header.index("cuda")
+    assert [row[0] for row in grid.rows[-2:]] == ["max_pool 2 + flatten", "dense"]
+    assert [row[ours].partition("\n")[2] or row[ours] for row in grid.rows[:3]] == ["with 2 rows below", "–", "–"]
+
+
+def test_a_time_that_is_mostly_the_hosts_is_named():
+    busy, idle = grid(["torch", "jax"], ms=[1.0])
+    idle = replace(idle, trace=replace(idle.trace, busy_ms=0.2))
+    (caveat,) = findings.caveats(make_rows({"": [busy, idle]}))
+    assert caveat.startswith("In 1 case of jax, the GPU worked for under half of a step (as little as 20%)")
