@@ -3,14 +3,14 @@
 import shlex
 import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from layerbench.harness.case import override_text
 from layerbench.harness.change import Change, judge, judge_rounds
 from layerbench.harness.records import FAILURES, Process, Record
 from layerbench.harness.rounds import find_rounds, fresh_servers
-from layerbench.harness.sides import match, without
+from layerbench.harness.sides import match, parting_options, without
 
 Verdict = Literal[
     "broken", "slower", "larger", "too noisy", "other machine", "faster", "smaller", "mended", "unchanged"
@@ -75,7 +75,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`differences` maps what differs between the sides to its values on each. `failing` cases fail on both sides."""
+    """`differences` maps what differs between the sides to its values on each. `failing` cases fail on both sides.
+
+    `parted_by` has options, with their values, that alone keep two cases from being matched.
+    """
 
     findings: list[Finding]
     differences: dict[str, tuple[str, str]]
@@ -83,6 +86,7 @@ class Comparison:
     only_after: int
     threshold: float
     failing: int = 0
+    parted_by: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     @property
     def exit_code(self) -> int:
@@ -102,8 +106,10 @@ def hardware(record: Record, kind: str = "") -> tuple[object, ...]:
 
 
 def _kind(record: Record) -> str:
-    on_gpu = record.case.device == "gpu"
-    return "gpu graph" if on_gpu and record.case.impl.values.get("graph") is True else record.case.device
+    options = record.case.impl.values
+    # Transfers are made outside the graph, and go at the speed of the host's memory.
+    replayed = options.get("graph") is True and options.get("transfers", "none") == "none"
+    return "gpu graph" if record.case.device == "gpu" and replayed else record.case.device
 
 
 def time_drift(record: Record) -> float:
@@ -192,5 +198,7 @@ def compare_runs(
     pairs = [(old, new) for old, new in matched if "ok" in (old.status, new.status)]
     findings = [_finding(*pair, threshold, drift, figures=2 * len(pairs)) for pair in pairs]
     failing = sum(old.status != "ok" and new.status in FAILURES for old, new in matched)
-    only_before, only_after = len(before) - len(matched), len(after) - len(matched)
-    return Comparison(findings, _differences(findings), only_before, only_after, threshold, failing)
+    taken = {id(record) for pair in matched for record in pair}
+    first, second = ([record for record in side if id(record) not in taken] for side in (before, after))
+    parted_by = parting_options(first, second)
+    return Comparison(findings, _differences(findings), len(first), len(second), threshold, failing, parted_by)

@@ -37,6 +37,17 @@ def _text(record: Record, key: str) -> str:
     return value if isinstance(value, str) else override_text(value)
 
 
+def parting_options(before: Sequence[Record], after: Sequence[Record]) -> dict[str, tuple[str, str]]:
+    """Of records that have no match, the first two that only options part: those, with the value on each side."""
+    bare = {without(record.case, record.case.impl.changed).identity: record for record in reversed(after)}
+    for old in before:
+        if new := bare.get(without(old.case, old.case.impl.changed).identity):
+            first, second = old.case.impl.changes(), new.case.impl.changes()
+            keys = [IMPL + key for key in first | second if first.get(key) != second.get(key)]
+            return {key: (_text(old, key), _text(new, key)) for key in keys}
+    return {}
+
+
 def read_filters(filters: Sequence[str]) -> dict[str, str]:
     wanted = {key: value for key, _, value in (text.partition("=") for text in filters)}
     for key, value in wanted.items():

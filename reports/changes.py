@@ -1,7 +1,9 @@
 """A comparison of two runs, for the terminal, as Markdown and as HTML."""
 
 import re
+import shlex
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
 from typing import get_args
@@ -48,8 +50,7 @@ def _percent(change: Change | None, with_interval: bool) -> str:
 
 
 def _name(finding: Finding) -> str:
-    case = finding.after.case
-    return f"{case.label}, {words.question(case)}, {case.device.upper()}"
+    return words.full_name(finding.after.case)
 
 
 def _row(finding: Finding) -> tuple[str, ...]:
@@ -68,6 +69,16 @@ def _headline(comparison: Comparison, findings: list[Finding]) -> str:
     return f"{opening}: {counts}."
 
 
+def _how_to_match(options: Mapping[str, tuple[str, str]]) -> list[str]:
+    if not options:
+        return []
+    sides = enumerate(("--before", "--after"))
+    flags = shlex.join(
+        word for at, side in sides for key, texts in options.items() for word in (side, f"{key}={texts[at]}")
+    )
+    return [f"Some differ only in {words.listing(options)}. To judge them against each other, add {flags}"]
+
+
 def summarise(comparison: Comparison) -> Summary:
     """The worst come first, and only they have remarks of their own."""
     findings = sorted(comparison.findings, key=lambda finding: get_args(Verdict).index(finding.verdict))
@@ -78,6 +89,7 @@ def summarise(comparison: Comparison) -> Summary:
         remarks.append("Times from different hardware say nothing about the code. Measure both sides on one machine.")
     for count, side in ((comparison.only_before, "first"), (comparison.only_after, "second")):
         remarks += [f"Only the {side} run has {words.count(count, 'case')}."] * bool(count)
+    remarks += _how_to_match(comparison.parted_by)
     remarks += [f"{len(findings) - MAX_ROWS:,} more cases are not listed."] * (len(findings) > MAX_ROWS)
     remarks += [
         f"Not judged, since they ran on neither side: {words.count(comparison.failing, 'failing case')}."

@@ -14,8 +14,7 @@ Section = tuple[str, list[str]]
 
 
 def _name(record: Record) -> str:
-    case = record.case
-    return f"{case.label}, {words.question(case)}, {case.device.upper()}{', cold cache' * case.timing.cold_cache}"
+    return words.full_name(record.case)
 
 
 def _figures(pair: Pair) -> str:

@@ -151,6 +151,12 @@ def shape_keys(cases: Iterable[Case]) -> str:
     return " ".join(text for name, text in SHAPE_KEYS.items() if name in names)
 
 
+def full_name(case: Case) -> str:
+    """What tells a case from all others of its run."""
+    timing = f", {case.timing.name}" * (case.timing.name != "latency")
+    return f"{case.label}, {question(case)}, {case.device.upper()}{timing}"
+
+
 def question(case: Case) -> str:
     """`LSTM T256 B16 I64 H64, fp16, forward`."""
     return f"{shape(case)}, {case.dtype}, {case.mode}"

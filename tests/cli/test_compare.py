@@ -98,3 +98,17 @@ def test_a_commit_is_chosen_by_the_start_of_its_hash(layerbench):
         save(name, record(ms=ms, machine=replace(CPU, commit=name)))
     assert layerbench("compare", "abc123", "def456", "--before", "commit=abc", "--after", "commit=d").code == 1
     assert "Choose from: abc123" in layerbench("compare", "abc123", "def456", "--before", "commit=d").err
+
+
+def test_runs_that_only_a_flag_parts_are_told_how_to_be_compared(layerbench):
+    for name, ms in (("a", 10), ("b", 20)):
+        save(name, record("cudnn standard", ms, options={"deterministic": name == "b"}))
+    result = layerbench("compare", "a", "b", "--markdown", "c.md")
+    flags = re.search(r"add (--before .*)", Path("c.md").read_text())[1].split()
+    assert (result.code, layerbench("compare", "a", "b", *flags).code) == (3, 1)
+
+
+def test_rows_of_two_timing_kinds_have_different_names(layerbench):
+    save("a", record(), record(kind="throughput"))
+    layerbench("compare", "a", "a", "--markdown", "c.md")
+    assert sorted(re.findall(r"CPU(.*?) \|", Path("c.md").read_text())) == ["", ", throughput"]

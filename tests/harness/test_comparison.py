@@ -118,3 +118,13 @@ def test_rounds_that_a_neighbour_disturbed_neither_hide_a_change_nor_make_one():
     )
     assert judge_rounds(before, after, 0.05, 0.15, 2).direction == "same"
     assert judge_rounds(before, [1.1 * ms for ms in after], 0.05, 0.15, 2).direction == "up"
+
+
+def test_a_graph_with_transfers_still_depends_on_its_host():
+    options = {"graph": True, "transfers": "pageable"}
+    hosts = (GPU, replace(GPU, cpu="Another CPU"))
+    sides = [
+        record("cudnn x", ms, device="gpu", options=options, machine=host)
+        for ms, host in zip((1, 2), hosts, strict=True)
+    ]
+    assert verdict(*sides) == ("other machine", 3)
