@@ -14,13 +14,15 @@ from functools import lru_cache
 from typing import Any
 
 from layerbench.impls import layers
-from layerbench.impls.layers import Layer, Network
+from layerbench.impls.layers import RNN, Conv, Layer, Network
 
 DERIVED_KEYS = ("architecture", "layer_names")
 """The keys of `workload=file` that come from the file."""
 SIZE_KEYS = {1: ("input_size",), 2: ("seq_length", "input_size"), 3: ("height", "width", "input_size")}
 """By the number of a sample's axes, the key that gives each one's size."""
 MAX_CHARACTERS = 100_000
+MAX_STACKED = 10_000
+MAX_NUMBER = 1 << 40
 
 Sample = tuple[int | None, ...]
 
@@ -41,7 +43,10 @@ def write_architecture(sample_shape: Sample, chain: Sequence[Layer]) -> str:
 def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.List):
         return tuple(map(_value, node.elts))
-    return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
+    value = node.id if isinstance(node, ast.Name) else ast.literal_eval(node)
+    if isinstance(value, int | float) and abs(value) > MAX_NUMBER:
+        raise ValueError(f"it has a number over {MAX_NUMBER:,}")
+    return value
 
 
 def _call(node: ast.expr) -> tuple[str, list[Any], dict[str, Any]]:
@@ -52,9 +57,13 @@ def _call(node: ast.expr) -> tuple[str, list[Any], dict[str, Any]]:
 
 def _layer(name: str, arguments: list[Any], keywords: dict[str, Any]) -> Layer:
     kind = getattr(layers, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Layer)) or inspect.isabstract(kind):
+    if not (isinstance(kind, type) and issubclass(kind, Layer)) or inspect.isabstract(kind) or kind is Conv:
         raise ValueError(f"{name} is not a layer")
     return kind(*arguments, **keywords)
+
+
+def _unreadable(error: Exception) -> ValueError:
+    return ValueError(f"workload.architecture cannot be read: {str(error).rstrip('.')}. Give workload.path instead.")
 
 
 @lru_cache(maxsize=64)
@@ -68,14 +77,21 @@ def read_architecture(text: str) -> tuple[Sample, tuple[Layer, ...]]:
         sizes = [size for size in sample if size is not None]
         if name != "Input" or len(sample) not in SIZE_KEYS or not all(type(size) is int for size in sizes):
             raise ValueError("it does not start with an Input of one to three sizes")
-        return tuple(sample), tuple(_layer(*call) for call in calls)
+        chain = tuple(_layer(*call) for call in calls)
+        if sum(layer.num_layers for layer in chain if isinstance(layer, RNN)) > MAX_STACKED:
+            raise ValueError(f"it stacks over {MAX_STACKED:,} recurrent layers")
+        return tuple(sample), chain
     except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError) as error:
-        cause = str(error).rstrip(".")
-        raise ValueError(f"workload.architecture cannot be read: {cause}. Give workload.path instead.") from None
+        raise _unreadable(error) from None
 
 
 def network_from_values(values: Mapping[str, Any]) -> Network:
     """The network of a `file` workload whose architecture and sizes have been filled in."""
     sample, chain = read_architecture(values["architecture"])
     sizes, batch = [values[key] for key in SIZE_KEYS[len(sample)]], values["batch_size"]
-    return Network((sizes[0], batch, sizes[1]) if len(sizes) == 2 else (batch, *sizes), chain)
+    network = Network((sizes[0], batch, sizes[1]) if len(sizes) == 2 else (batch, *sizes), chain)
+    try:
+        network.check()
+    except TypeError as error:
+        raise _unreadable(error) from None
+    return network

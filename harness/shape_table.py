@@ -19,6 +19,7 @@ CASE_KEYS = ("workload", "dtype", "mode")
 REMARKS = ("", "name", "label", "id", "note", "notes", "comment", "comments", "remarks", "description", "source")
 """Columns that are passed over. Any other must be a key, or a mistyped one would be measured at its default."""
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+DECIMAL_COMMA = re.compile(r"\d{1,9},00?")
 TYPES = {
     name: {one.name: one.type for one in dataclasses.fields(schema) if one.name not in DERIVED_KEYS}
     for name, schema in WORKLOADS.items()
@@ -109,6 +110,14 @@ def _cell(table: Table, row: Row, column: int, key: str, kind: Any, words: Mappi
         if word.removesuffix(".0") not in TRUTH:
             raise TableError(f"{table.where(row, column)}: {text[:40]!r} is not valid. Give true or false.")
         return TRUTH[word.removesuffix(".0")]
+    if key in PAIRS and table.separator != "," and DECIMAL_COMMA.fullmatch(word):
+        whole = word.partition(",")[0]
+        # Only padding can be 0 across, and a spreadsheet that writes 1,0 for 1 does so in other columns too.
+        if key == "padding" and int(whole) and sum(bool(DECIMAL_COMMA.fullmatch(cell)) for cell in row.cells) == 1:
+            raise TableError(
+                f"{table.where(row, column)}: {text} could be a number or a pair. Write {whole} or {whole}x0."
+            )
+        return int(whole)
     if key in (*PAIRS, "lengths") and re.fullmatch(r"[\[(]?\d{1,9}(\s*[x×,]\s*\d{1,9})+[\])]?", word):
         return [int(size) for size in re.findall(r"\d+", word)]
     if kind in (int, int | None, float) or (key in PAIRS and not word.isalpha()):

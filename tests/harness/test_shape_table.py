@@ -126,3 +126,10 @@ def test_deepbenchs_lists_have_no_invalid_row(kind, distinct):
     path = Path(os.environ["LAYERBENCH_TEST_DATA"], "deepbench", f"{kind}_train_problems.csv")
     cases = expand([f"sweep=deepbench_{kind}", f"sweep.path={path}", "impl=numpy"]).cases
     assert [case.invalid for case in cases] == [None] * distinct
+
+
+def test_a_decimal_comma_is_not_read_as_a_pair(cases_of):
+    cases = cases_of("filters;kernel_size;padding\n8,0;3,0;1,0\n9;3,5;1,0\n9;3,5;1x0\n")
+    assert cases[0].workload.changes() == {"filters": 8, "padding": 1}
+    assert "row 3, column padding: 1,0 could be a number or a pair. Write 1 or 1x0." in cases[1].invalid
+    assert cases[2].workload.changes() == {"filters": 9, "kernel_size": [3, 5], "padding": [1, 0]}

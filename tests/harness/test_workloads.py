@@ -185,3 +185,11 @@ def test_a_missing_or_unreadable_model_is_refused(model, tmp_path):
     ):
         with pytest.raises(UsageError, match=message):
             case_of(f"workload.path={path}")
+
+
+@pytest.mark.parametrize(
+    "layer", ["RNN(gru,4,num_layers=1000000000)", "Conv(2,3)", "Reshape(5)", "Reshape([a])", "BatchNorm(1e999)"]
+)
+def test_a_malformed_or_endless_layer_is_refused_with_advice(layer):
+    with pytest.raises(UsageError, match=r"workload\.architecture cannot be read"):
+        expand(["workload=file", "impl=numpy", f"workload.architecture='Input(4,3),{layer}'"])
