@@ -18,7 +18,7 @@ SLACK = 1.1
 HOLDS, NOISY, UNMEASURED, UNJUDGED = "holds", "too noisy", "not measured", "not judged"
 FAILS = ("smaller now", "gone", "reversed", "beaten")
 MODES = ("forward", "forward_backward")
-LAUNCHES = (("gru_table", "", "from the host"), ("gemm_fusion", "+graph", "CUDA graph"))
+LAUNCHES = (("gru_table", "", "from the host"), ("gemm_fusion", "+graph", "from a CUDA graph"))
 """The part that has each way of launching kernels, and what it adds to a label."""
 Measured = Mapping[str, Sequence[Contest]]
 
@@ -104,7 +104,7 @@ def _trouble(rows: Sequence[Row]) -> str:
 
 
 def _judge_duel(duel: Duel, measured: Measured) -> Judgement:
-    lines, leads = [], dict[str, list[Estimate]]()
+    lines, leads, gpus = [], dict[str, list[Estimate]](), dict[str, str]()
     for part, suffix, launches in LAUNCHES:
         by_point = {(c.point["bidirectional"], c.point["mode"]): c for c in measured.get(part, ())}
         for mode, (quick, slow) in zip(MODES, duel.published, strict=True):
@@ -112,30 +112,30 @@ def _judge_duel(duel: Duel, measured: Measured) -> Judgement:
             rows = {row.label: row for row in contest.rows} if contest else {}
             faster, slower = rows.get(duel.faster + suffix), rows.get(duel.slower + suffix)
             if not (faster and slower):
-                cells = ["", "", UNMEASURED]
+                cells = ["", UNMEASURED]
             elif trouble := _trouble([faster, slower]):
-                cells = [faster.record.device_name, trouble, UNJUDGED]
+                cells = [trouble, UNJUDGED]
             else:
                 leads.setdefault(launches, []).append(lead := ratio(slower, faster))
                 verdict = _verdict(lead, quick / slow / SLACK if duel.sized else 1)
-                cells = [faster.record.device_name, with_interval(lead), verdict]
-            lines.append([launches, mode, cells[0], words.times(quick / slow), *cells[1:]])
-    spans = [f"{_span(own)} as fast {'from a ' * ('graph' in how)}{how}" for how, own in leads.items()]
-    figure = f"{duel.faster} against {duel.slower} is {words.listing(spans)}." if spans else ""
+                cells, gpus[launches] = [with_interval(lead), verdict], faster.record.device_name
+            lines.append([f"{launches}\n{mode}", words.times(quick / slow), *cells])
+    spans = [f"{_span(own)} when launched {how} ({gpus[how]})" for how, own in leads.items()]
+    figure = f"The speedup of {duel.faster} over {duel.slower} is {words.listing(spans)}." if spans else ""
     shape = f"{'bidirectional ' * duel.bidirectional}GRU T50 B50 I512 H1024 in fp32"
-    note = f"The speed of {duel.faster} over that of {duel.slower}, for a {shape}."
-    grid = Grid("", ["launches", "mode", "GPU", "published", "now", "verdict"], lines, note, text_columns=3)
+    note = f"For a {shape}. {words.LETTERS_KEY}" + " Any lead bears this claim out." * (not duel.sized)
+    grid = Grid("", ["launched", "published", "now", "verdict"], lines, note)
     return Judgement(duel.claim, THEANO, _overall([line[-1] for line in lines]), figure, grid)
 
 
 def _static_lines(contests: Sequence[Contest], leads: list[Estimate]) -> Iterator[list[str]]:
     for contest in contests:
         rows = {row.case.options["algo"]: row for row in contest.rows if row.record.status != "unsupported"}
-        start, static = [words.shape(contest.case), contest.case.dtype], rows.pop("persist_static", None)
+        start, static = f"{words.shape(contest.case)}\n{contest.case.dtype}", rows.pop("persist_static", None)
         if not static:
-            yield [*start, "", "", "", "does not fit"]
+            yield [start, "", "", "does not fit"]
         elif trouble := _trouble([static, *rows.values()]) or "no rival" * (not rows):
-            yield [*start, trouble, "", "", UNJUDGED]
+            yield [start, trouble, "", UNJUDGED]
         else:
             name = min(rows, key=lambda algo: rows[algo].figures.median_ms)
             leads.append(lead := ratio(rows[name], static))
@@ -143,13 +143,8 @@ def _static_lines(contests: Sequence[Contest], leads: list[Estimate]) -> Iterato
             each = [ratio(row, static) for row in rows.values()]
             beaten, leading = any(one.high < 1 for one in each), all(one.low > 1 for one in each)
             over_standard = with_interval(ratio(rows["standard"], static)) if "standard" in rows else ""
-            yield [
-                *start,
-                name,
-                with_interval(lead),
-                over_standard,
-                "beaten" if beaten else HOLDS if leading else "tied",
-            ]
+            verdict = "beaten" if beaten else HOLDS if leading else "tied"
+            yield [start, f"{with_interval(lead)}\n{name}", over_standard, verdict]
 
 
 def _judge_static(measured: Measured, lacking: int) -> Judgement:
@@ -158,8 +153,8 @@ def _judge_static(measured: Measured, lacking: int) -> Judgement:
     verdicts = [line[-1] for line in lines if line[-1] != "does not fit"] + [UNMEASURED] * lacking
     figure = f"Where it fits, persist_static is {_span(leads)} as fast as the best other algorithm." if leads else ""
     gpus = words.listing(contest.setting.device_name for contest in contests)
-    header = ["shape", "type", "best other", "over it", "over standard", "verdict"]
-    grid = Grid("", header, lines, f"The speed of persist_static in inference, from a CUDA graph, on {gpus}.", 3)
+    header = ["shape", "over the\nbest other", "over\nstandard", "verdict"]
+    grid = Grid("", header, lines, f"The speedup of persist_static in inference, from a CUDA graph, on {gpus}.")
     verdict = "Undecided: it fitted nowhere" if lines and not verdicts else _overall(verdicts)
     source = "cudaRNN, on a GTX 1070 Ti"
     return Judgement("Static persistent kernels are best while they fit", source, verdict, figure, grid)

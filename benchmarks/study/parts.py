@@ -22,8 +22,8 @@ class Part:
 
     A part is measured `alone`, by one shard, if company would change a figure that it is there for. `scored` names the
     figures in which every rival is at its best, so that wins and losses may be counted. `chart` is a word in the name
-    of the chart for the index. `pace_s` is a guess at the seconds that a timed process adds, with its share of the
-    references, searches and compiling, on an H100 with 16 cores.
+    of the chart for the index, and `baseline` the report's, if not the usual one. `pace_s` guesses the seconds that
+    a timed process adds, with its share of the references, searches and compiling, on an H100 with 16 cores.
     """
 
     name: str
@@ -34,6 +34,7 @@ class Part:
     alone: bool = False
     scored: tuple[Figure, ...] = ()
     chart: str = "speedup"
+    baseline: str | None = None
     device: Device = "gpu"
     deepbench: str = ""
 
@@ -137,6 +138,7 @@ PARTS = (
         ("sweep=study_kernels", "sweep=kernels impl=torch dtype=fp16"),
         pace_s=1.4,
         scored=("time",),
+        baseline="cudnn",
     ),
     Part(
         "deepbench_rnn",
@@ -145,6 +147,7 @@ PARTS = (
         ("sweep=study_deepbench_rnn",),
         pace_s=1.6,
         scored=("time",),
+        baseline="cudnn",
         deepbench="rnn",
     ),
     Part(

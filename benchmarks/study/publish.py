@@ -24,7 +24,9 @@ def _write_part(part: Part, results: dict[str, Result], source: Path, folder: Pa
     save_bundle(folder, records)
     copy_environments(records, source, folder)
     write_ledger(folder, Ledger(read_ledger(source).planned, {name: one.entry for name, one in results.items()}))
-    write_report({part.name: Run(records)}, folder / "report.html", compact=True)
+    timed = {record.case.impl.name for record in records if record.status == "ok"}
+    baseline = part.baseline if part.baseline in timed else None
+    write_report({part.name: Run(records)}, folder / "report.html", baseline, compact=True)
 
 
 def _replaces(results: dict[str, Result], source: Path, folder: Path) -> bool:

@@ -21,7 +21,7 @@ SIDES = {
     AGAINST_CUDNN: (KERNELS, ("cudnn",)),
     "our best against the frameworks": ((*KERNELS, "cudnn", "scan", "numpy"), FRAMEWORKS),
 }
-OUTCOMES = WON, TIED, LOST, CANNOT, UNJUDGED = "won", "tied", "lost", "we cannot run", "not judged"
+OUTCOMES = LOST, CANNOT, TIED, WON, UNJUDGED = "lost", "we cannot run", "tied", "won", "not judged"
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def scoreboard(lines: list[list[str]]) -> Grid:
         "A lead is their time or peak memory over ours, so below 1× we are behind; its mean is geometric. Times tie "
         f"where their 95% intervals meet, and memory within {MEMORY_SLACK_MB['gpu']:g} MiB on a GPU or "
         f"{MEMORY_SLACK_MB['cpu']:g} MiB on a CPU. A contest is not judged if other programs disturbed it, or if a "
-        "rival that might have won has no figure."
+        "rival that might have won has no figure. Memory on a CPU includes library pages, most of it at small sizes."
     )
     header = ["part", *(name.replace(" ", "\n", 1) for name in OUTCOMES), "mean\nlead", "least\nlead"]
     return Grid("", header, lines, note)

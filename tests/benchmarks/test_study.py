@@ -21,6 +21,7 @@ import pytest
 
 from layerbench.cli import main as layerbench
 from layerbench.harness import contention
+from layerbench.harness.compose import composer_for
 from layerbench.harness.errors import UsageError
 from layerbench.harness.records import BUNDLE, load_run, read_records, save_bundle, save_record
 from layerbench.harness.summary import summarise
@@ -37,6 +38,7 @@ from benchmarks.study.__main__ import main
 from benchmarks.study.parts import PARTS, Part
 
 pytestmark = pytest.mark.xdist_group("study")
+expanded, one_composer = cache(Part.contests), cache(composer_for)
 BY_NAME = {part.name: part for part in PARTS}
 COMMAND = " ".join([*SMALL[:2], "device=cpu timing.processes=2 timing.budget_s=0.005"])
 TINY = Part(
@@ -52,6 +54,8 @@ TINY = Part(
 @pytest.fixture(autouse=True)
 def _in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Part, "contests", lambda part, shapes=None: expanded(part, shapes))
+    monkeypatch.setattr("layerbench.harness.expand.composer_for", lambda folders: one_composer(tuple(folders)))
     monkeypatch.setenv("LAYERBENCH_CACHE", str(tmp_path / "cache"))
 
 
@@ -61,7 +65,6 @@ def no_charts():
         yield
 
 
-@cache
 def contests_of(name):
     return BY_NAME[name].contests()
 
@@ -185,7 +188,7 @@ def test_the_dry_run_counts_what_is_left_and_writes_nothing(capsys):
     assert [path.name for path in Path().iterdir()] == ["runs"]
 
 
-@pytest.mark.parametrize("name", [part.name for part in PARTS if not part.deepbench and part.name != "kernels"])
+@pytest.mark.parametrize("name", [part.name for part in PARTS if not part.deepbench])
 def test_every_contest_has_rivals_and_repeats(name):
     for cases in contests_of(name).values():
         assert len({case.identity for case in cases}) == len(cases) > 1
