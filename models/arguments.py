@@ -1,25 +1,49 @@
 """Checking the arrays that a user gives a model, and turning them so that samples come first."""
 
 from collections.abc import Sequence
+from numbers import Integral, Real
 
 import numpy as np
 
 from layerbench.impls.dtypes import HostArray
 from layerbench.impls.engine.backend import Array
 from layerbench.impls.engine.training import Objective
-from layerbench.impls.layers import Conv2D, Embedding, Layer, Network, Shape, Tail
+from layerbench.impls.layers import RNN, Conv1D, Conv2D, Embedding, Layer, Network, Shape, Tail
 from layerbench.models.samples import Column, library_of, to_host
-from layerbench.models.shapes import SampleShape, fits, network_for, sample_of
+from layerbench.models.shapes import SampleShape, fits, may_be_one_sample, network_for, sample_of
 
 LARGEST_TARGET = 3.4e38
 
 
+def whole(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} is {value!r}. Use a whole number from {least}.")
+    return int(value)
+
+
+def _unboxed(name: str, array: HostArray) -> HostArray:
+    """pandas gives Python's objects for a table with columns of several types."""
+    for index, value in enumerate(array.flat):
+        if not isinstance(value, float | int | Real | np.bool_):
+            raise ValueError(
+                f"Sample {index * len(array) // array.size} of {name} holds {value!r:.40}. Give an array of integers "
+                "or floats, with rows of one size and nothing missing."
+            )
+    return array.astype(np.float64)
+
+
 def as_numbers(name: str, given: object) -> Array:
     """A NumPy or CuPy array of real numbers."""
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        raise ValueError(f"{name} has masked values. Fill in or leave out what is missing.")
     try:
         array: Array = np.asarray(given) if library_of(given) is np else given
     except ValueError:
         raise ValueError(f"The rows of {name} differ in size. Pad them to one size, and give `lengths`.") from None
+    if array.dtype == object:
+        if not array.ndim:
+            raise ValueError(f"{name} is of the type {type(given).__name__}. Give a NumPy or CuPy array.")
+        array = _unboxed(name, array)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} holds values of the type {array.dtype}. Give an array of integers or floats.")
     if not array.ndim or not array.size:
@@ -62,7 +86,10 @@ def checked_inputs(
     """Real values are not read. A last axis of 1 may be left out. `wanted` is None for a model with no weights yet."""
     array, first = as_numbers("x", x), layers[0]
     given = array.shape
-    axes = len(wanted) if wanted else {Conv2D: 3, Embedding: 2}.get(type(first), 1)
+    axes = len(wanted) if wanted else {Conv2D: 3, Conv1D: 2, RNN: 2, Embedding: 2}.get(type(first), 1)
+    if wanted and may_be_one_sample(given, wanted) and not isinstance(first, Embedding):
+        takes = _written(wanted, "samples", len(wanted) == 2 and time_major)
+        raise ValueError(f"The input has the shape {given}, and the model takes {takes}. Add an axis for the samples.")
     if array.ndim == axes and (wanted is None or wanted[-1] == 1):
         array = array[..., None]
     if array.ndim == 3 and (wanted is None or len(wanted) == 2):
@@ -84,6 +111,11 @@ def checked_targets(y: object, x: Column, network: Network, objective: Objective
     """Class numbers get a last axis of 1."""
     array, output = as_numbers("y", y), sample_of(network.output_shape)
     given, sequences = array.shape, len(output) == 2
+    if objective == "softmax" and output[-1] == 1:
+        raise ValueError(
+            'A softmax over one output is always 1. Give it one for each class, or use Activation("sigmoid") with '
+            'loss="cross_entropy".'
+        )
     wanted = (*output[:-1], 1) if objective == "softmax" else output
     if wanted[-1] == 1 and array.ndim == len(wanted):
         array = array[..., None]
@@ -100,6 +132,8 @@ def checked_targets(y: object, x: Column, network: Network, objective: Objective
             advice = f"For the last steps alone, give the model out_length={array.shape[1]}, or a LastStep layer."
         elif sequences and array.ndim < 3:
             advice = "For one target a sequence, put a LastStep layer after the RNN."
+        elif len(output) == 1 < output[0] and array.size == len(x):
+            advice = 'For class numbers, end with Activation("softmax") and use the loss cross_entropy.'
         needs = _written(wanted[:-1] if objective == "softmax" else wanted, len(x), sequences and time_major)
         raise ValueError(f"y has the shape {given}, and this x needs {needs}. {advice}")
     lengths = x.lengths if network.lengths_at(len(network.layers)) else None

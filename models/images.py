@@ -9,7 +9,8 @@ from PIL import Image, UnidentifiedImageError
 from layerbench.impls.dtypes import HostArray
 
 FORMATS = ("BMP", "PNG", "JPEG")
-SUFFIXES = (".bmp", ".png", ".jpg", ".jpeg")
+SUFFIXES = (".bmp", ".png", ".jpg", ".jpeg", ".jfif", ".gif", ".tif", ".tiff", ".webp", ".heic", ".avif")
+"""With kinds that cannot be read, so that such an image is named, and not passed over or taken for a CSV."""
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 MAX_PIXELS = 1 << 27
 CROP = 100

@@ -14,7 +14,7 @@ import numpy as np
 from layerbench.impls.dtypes import HostArray
 from layerbench.impls.layers import Embedding, Shape
 from layerbench.models import images
-from layerbench.models.shapes import SampleShape, fits, loosened, network_for
+from layerbench.models.shapes import SampleShape, fits, loosened, may_be_one_sample, network_for
 from layerbench.models.stored import StoredNetwork
 from layerbench.models.tables import read_table
 
@@ -103,8 +103,11 @@ class InputReader:
         with path.open("rb") as file:
             shape, fortran, dtype = _npy_header(path, file)
             sample = (*shape[1:], 1) if len(shape) == len(self._wanted) and self._wanted[-1] == 1 else shape[1:]
-            if not fits(sample, self._wanted):
-                raise self._mismatch(path, f"has the shape {shape}", "Reshape it, with the samples first.")
+            if not fits(sample, self._wanted) or (may_be_one_sample(shape, self._wanted) and not self._vocabulary):
+                advice = (
+                    "Add an axis for the samples" if fits(shape, self._wanted) else "Reshape it, with the samples first"
+                )
+                raise self._mismatch(path, f"has the shape {shape}", f"{advice}.")
             count, values, size, origin = shape[0], math.prod(sample), dtype.itemsize, file.tell()
             step = self._rows(path, sample)
             for start in range(0, count, step):
@@ -128,10 +131,13 @@ class InputReader:
         free = self._stored.count(None)
         if math.prod(sample) != len(columns) or free > 1 or (free and len(columns) == fixed):
             needed = "all of a sample's steps" if free else f"a sample's {fixed} values"
-            advice = f"Put {needed} in one row, or give an .npy file."
+            extra = ", with no column of labels or names" if not free and len(columns) > fixed else ""
+            advice = f"Put {needed} in one row{extra}, or give an .npy file."
             raise self._mismatch(path, f"has the shape (rows, {len(columns)})", advice, self._stored)
         rows, step, count, last = table.rows(), self._rows(path, sample, CSV_COST), 0, 0
         while block := list(islice(rows, step)):
+            if not (count or table.columns) and len(columns) > 1 and block[0].cells == list(map(str, columns)):
+                tell(f"{path} starts with 0,1,…, which is taken as a sample. If that is pandas' header, remove it.")
             values = np.array([[table.number(row, column) for column in columns] for row in block])
             yield self._checked(path, values.reshape(-1, *sample), count)
             count, last = count + len(block), block[-1].number
@@ -163,10 +169,15 @@ class InputReader:
                 yield Block(samples / 255 if preprocess == "unit" else samples, [path for path, _ in block])
 
     def _pixels(self, path: Path) -> HostArray:
-        """A model of (height, width) takes grey images too."""
+        """A model of (height, width) takes grey images too, and one of vectors takes either kind flattened."""
         channels = {2: 1, 3: self._wanted[-1]}.get(len(self._wanted))
         pixels = images.read_pixels(path, channels if channels in images.MODES else 3)
         pixels = pixels[..., 0] if len(self._wanted) == 2 else pixels
+        if len(self._wanted) == 1 and self._wanted != images.SPECTRUM_SHAPE:
+            if self._wanted == (pixels.size // 3,):
+                return images.read_pixels(path, 1).ravel()
+            if self._wanted == (pixels.size,):
+                return pixels.ravel()
         if not fits(pixels.shape, self._wanted):
             advice = "Add --preprocess fft." if self._wanted == images.SPECTRUM_SHAPE else "Resize it."
             raise self._mismatch(path, f"has the shape {pixels.shape}", advice)

@@ -1,36 +1,31 @@
 """`Model`: list the layers, then fit, evaluate, predict, save and load."""
 
+import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Self, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 
+from layerbench.impls.advice import METHODS, advising
 from layerbench.impls.base import Arrays
 from layerbench.impls.dtypes import DType, HostArray, host_type
 from layerbench.impls.engine.backend import unsupported_type
 from layerbench.impls.engine.optimizers import OPTIMIZERS, Optimizer
 from layerbench.impls.engine.training import Objective
-from layerbench.impls.layers import (
-    Activation,
-    Dense,
-    Dropout,
-    Layer,
-    MatMul,
-    Network,
-    Tail,
-    prefixed,
-)
-from layerbench.models.arguments import as_numbers, checked_inputs, checked_targets, need_layout
+from layerbench.impls.layers import Activation, Embedding, Layer, Network, prefixed
+from layerbench.models.arguments import as_numbers, checked_inputs, checked_targets, need_layout, whole
 from layerbench.models.checkpoint import Checkpoint, Loss, TrainingState
 from layerbench.models.epochs import Pass, before_loss
-from layerbench.models.files import LAYERS, Location, is_own_format, read_checkpoint, read_model, write_checkpoint
+from layerbench.models.files import Location, is_own_format, read_checkpoint, read_model, write_checkpoint
 from layerbench.models.history import Display, History
 from layerbench.models.inference import Predictor, batch_for
 from layerbench.models.initial import initial_weights
+from layerbench.models.layer_list import checked_layers, doubts
 from layerbench.models.runtime import Runtime, choose
 from layerbench.models.samples import Column, Samples, to_host
 from layerbench.models.shapes import SampleShape, loosened, network_for, weight_mismatch
@@ -39,29 +34,8 @@ from layerbench.models.trainer import Trainer
 
 SOFTMAX, SIGMOID = Activation("softmax"), Activation("sigmoid")
 LARGEST: dict[DType, float] = {"fp16": 65504.0, "bf16": 3.38e38, "tf32": 3.4e38, "fp32": 3.4e38, "fp64": 1.79e308}
-
-
-def _whole(name: str, value: object, least: int = 1) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} is {value!r}. Use a whole number from {least}.")
-    return int(value)
-
-
-def _checked_layers(given: Iterable[Layer], out_length: int | None) -> tuple[Layer, ...]:
-    layers = list(given)
-    if not layers:
-        raise ValueError("The model has no layers. Give at least one, such as Dense(1).")
-    for index, layer in enumerate(layers):
-        if type(layer) not in LAYERS.values():
-            raise ValueError(f"Layer {index} is {layer!r}. Use one of layerbench's layers, such as Dense(1).")
-        if isinstance(layer, MatMul) and layer.transpose_a:
-            raise ValueError(f"Layer {index} would mix the samples of a batch. Use Dense.")
-    if out_length is not None:
-        head = len(layers)
-        while head and isinstance(layers[head - 1], Dense | Activation | Dropout):
-            head -= 1
-        layers.insert(head, Tail(_whole("out_length", out_length)))
-    return tuple(layers)
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+LEAST_USUAL_DECAY = 0.05
 
 
 class Model:
@@ -77,6 +51,7 @@ class Model:
     seed         for the first weights, the shuffles and dropout
     """
 
+    @advising
     def __init__(
         self,
         layers: Iterable[Layer],
@@ -90,21 +65,34 @@ class Model:
         impl: str | None = None,
         seed: int = 0,
     ) -> None:
-        self._layers = _checked_layers(layers, out_length)
-        last = self._layers[1:][-1:]
-        self._loss: Loss = loss or ("cross_entropy" if last == (SOFTMAX,) else "mse")
-        if self._loss not in get_args(Loss):
-            raise ValueError(f"loss={loss!r} is not a loss. Use one of {', '.join(get_args(Loss))}.")
-        if self._loss == "cross_entropy" and last not in ((SOFTMAX,), (SIGMOID,)):
-            raise ValueError('cross_entropy needs probabilities. End with Activation("softmax") or "sigmoid".')
-        self.time_major, self._seed, self._runtime = time_major, _whole("seed", seed, 0), Runtime(impl, dtype)
+        self._layers = checked_layers(layers, out_length)
+        self.loss = loss or ("cross_entropy" if self._layers[1:][-1:] == (SOFTMAX,) else "mse")
+        self.time_major, self._seed, self._runtime = time_major, whole("seed", seed, 0), Runtime(impl, dtype)
         self._optimizer, self._state = Optimizer(), TrainingState()
         self.optimizer = optimizer
         self._sample_shape: SampleShape | None = None
         self._weights: Arrays = {}
         self._predictor: Predictor | None = None
+        # Threads would otherwise share the predictor's buffers.
+        self._predicting = threading.Lock()
         if input_shape is not None:
-            self._build(tuple(None if size is None else _whole("A size of input_shape", size) for size in input_shape))
+            sizes = [input_shape] if isinstance(input_shape, Integral) else input_shape
+            sample = tuple(None if size is None else whole("A size of input_shape", size) for size in sizes)
+            self._build((*sample, 1) if len(sample) == 1 and isinstance(self._layers[0], Embedding) else sample)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes buffers of its own."""
+        runtime = Runtime(self.impl, self.dtype, self._runtime.names)
+        runtime.notes = list(self.notes)
+        return vars(self) | {"_runtime": runtime, "_predictor": None, "_predicting": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _predicting=threading.Lock())
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"Model has no {name}. {METHODS.get(name, 'help(Model) lists what it has.')}")
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -129,6 +117,18 @@ class Model:
         return tuple(self._runtime.notes)
 
     @property
+    def loss(self) -> Loss:
+        return self._loss
+
+    @loss.setter
+    def loss(self, loss: Loss) -> None:
+        if loss not in get_args(Loss):
+            raise ValueError(f"loss={loss!r} is not a loss. Use one of {', '.join(get_args(Loss))}.")
+        if loss == "cross_entropy" and self._layers[1:][-1:] not in ((SOFTMAX,), (SIGMOID,)):
+            raise ValueError('cross_entropy needs probabilities. End with Activation("softmax") or "sigmoid".')
+        self._loss = loss
+
+    @property
     def optimizer(self) -> Optimizer:
         """Another of the same kind takes over the running averages. One of another kind starts afresh."""
         return self._optimizer
@@ -149,12 +149,15 @@ class Model:
 
     def set_weights(self, weights: Arrays) -> None:
         """All of them, named and shaped as `get_weights` gives them."""
+        if not isinstance(weights, Mapping):
+            raise ValueError(f"The weights are a {type(weights).__name__}. Give a dict, as get_weights() does.")
         shapes = {name: weight.shape for name, weight in self._stored().weights.items()}
         given = {name: to_host(as_numbers(name, weight)) for name, weight in weights.items()}
         if mismatch := weight_mismatch(shapes, given):
             raise ValueError(f"These weights do not fit: {mismatch}. Name and shape them as get_weights() does.")
         self._keep(given)
 
+    @advising
     def fit(
         self,
         x: object,
@@ -173,11 +176,18 @@ class Model:
         If training diverges it raises FloatingPointError, and the model is as it was before the call. After Ctrl-C it
         has the weights that it had reached.
         """
-        epochs, batch_size = _whole("epochs", epochs), _whole("batch_size", batch_size)
+        epochs, batch_size = whole("epochs", epochs), whole("batch_size", batch_size)
         samples, held_out = self._samples(x, y, lengths).split(validation_split)
         network = before_loss(self._network(samples.x, batch_size), self._objective)
         if not network.trainable_shapes():
             raise ValueError("The model has no weights to train. Add a layer such as Dense.")
+        for doubt in doubts(self._layers, self._runtime.names):
+            self._runtime.tell(doubt)
+        if (decay := self._optimizer.decay) < LEAST_USUAL_DECAY:
+            self._runtime.tell(
+                f"decay={decay:g} multiplies the learning rate after each epoch, unlike Keras's, so learning will all "
+                "but stop. Use a factor such as 0.9."
+            )
         self._predictor = None
         start = partial(Trainer, self._runtime, network, self._objective, samples, self._optimizer, self._seed)
         trainer, history, first = start(self._weights, self._state), History(), self._state.epochs + 1
@@ -204,6 +214,7 @@ class Model:
         self._take_from(trainer)
         return history
 
+    @advising
     def evaluate(
         self, x: object, y: object, *, lengths: object = None, batch_size: int | None = None
     ) -> dict[str, float]:
@@ -212,28 +223,37 @@ class Model:
         evaluation.chain.load(self._weights)
         return evaluation.run()
 
+    @advising
     def predict(self, x: object, *, lengths: object = None, batch_size: int | None = None) -> HostArray:
         """The last layer's output, as a NumPy array in the layout of `x`. It is zero past a sequence's length."""
-        column = checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major)
+        column = self._inputs(x, lengths)
         network = self._network(column, batch_size)
         if len(network.output_shape) == 3:
             need_layout("The output", self.time_major)
-        if self._predictor is None or self._predictor.network != network:
-            self._predictor = None
-            self._predictor = Predictor(self._runtime, network, self._weights)
-        y = self._predictor(column)
+        with self._predicting:
+            if self._predictor is None or self._predictor.network != network:
+                self._predictor = None
+                self._predictor = Predictor(self._runtime, network, self._weights)
+            y = self._predictor(column)
         return y.swapaxes(0, 1) if y.ndim == 3 and self.time_major else y
 
     def save(self, path: Location) -> None:
         """One safetensors file, which replaces any that is there only once it is whole."""
+        if Path(path).suffix.lower() in KERAS_SUFFIXES:
+            raise ValueError(f"{path} is named as a Keras file, which Keras could not read. End it in .safetensors.")
         settings = (self.dtype, self.time_major, self._loss, self._optimizer, self._seed, self._state)
         write_checkpoint(path, Checkpoint(self._stored(), *settings))
 
     @classmethod
-    def load(cls, path: Location, *, impl: str | None = None, dtype: DType | None = None) -> Self:
-        """A file that `save` wrote, or a whole Keras model. By default it keeps its type, if this device has that."""
-        if not is_own_format(path):
-            return cls.from_stored(read_model(path), impl, dtype)
+    def load(
+        cls, path: Location, *, weights: Location | None = None, impl: str | None = None, dtype: DType | None = None
+    ) -> Self:
+        """A file that `save` wrote, or a Keras model. By default it keeps its type, if this device has that.
+
+        `weights` is for Keras's JSON: an `.h5` file, or a folder of text weights.
+        """
+        if weights is not None or not is_own_format(path):
+            return cls.from_stored(read_model(path, weights), impl, dtype)
         saved = read_checkpoint(path)
         widened = dtype is None and unsupported_type(choose(impl)[1], saved.dtype)
         model = cls.from_stored(saved.network, impl, "fp32" if widened else dtype or saved.dtype)
@@ -281,10 +301,14 @@ class Model:
         network = before_loss(self._network(samples.x, batch_size), self._objective)
         return Pass(self._runtime, self._runtime.chain(network, training=False), self._objective, samples)
 
-    def _samples(self, x: object, y: object, lengths: object) -> Samples:
+    def _inputs(self, x: object, lengths: object) -> Column:
         inputs = checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major)
         if inputs.classes is None:
             inputs.check(-LARGEST[self.dtype], LARGEST[self.dtype], f"Scale it to fit {self.dtype}.")
+        return inputs
+
+    def _samples(self, x: object, y: object, lengths: object) -> Samples:
+        inputs = self._inputs(x, lengths)
         network = network_for(self._layers, inputs.sample_shape, 1, inputs.lengths is not None)
         return Samples(inputs, checked_targets(y, inputs, network, self._objective, self.time_major))
 
@@ -295,7 +319,7 @@ class Model:
         one_sample = network_for(self._layers, x.sample_shape)
         if mismatch := weight_mismatch(one_sample.weight_shapes(), self._weights):
             raise ValueError(f"Samples of the shape {x.sample_shape} do not fit the model: {mismatch}. Reshape them.")
-        batch = batch_for(self._runtime, one_sample, len(x)) if batch_size is None else _whole("batch_size", batch_size)
+        batch = batch_for(self._runtime, one_sample, len(x)) if batch_size is None else whole("batch_size", batch_size)
         return network_for(
             self._layers, x.sample_shape, batch if batch_size is None else min(batch, len(x)), x.lengths is not None
         )

@@ -6,7 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from layerbench.impls.base import Arrays
-from layerbench.impls.layers import GlobalPool, LastStep, Layer, Network, Reshaping, Shape, Tail, batch_axis
+from layerbench.impls.layers import RNN, GlobalPool, LastStep, Layer, Network, Reshaping, Shape, Tail, batch_axis
 
 SampleShape = tuple[int | None, ...]
 ANY_SIZE = 720720
@@ -30,6 +30,12 @@ def network_for(layers: Sequence[Layer], sample: SampleShape, batch: int = 1, ha
     shape = batched(tuple(ANY_SIZE if size is None else size for size in sample), batch)
     network = Network(shape, tuple(layers), shape[:1] * batch if has_lengths else None)
     network.check()
+    for index, (_, layer, given) in enumerate(network.walk()):
+        if isinstance(layer, RNN) and layer.skip_input and given[-1] != layer.hidden_size:
+            raise ValueError(
+                f"Layer {index}: skip_input feeds {given[-1]} features straight to gates of {layer.hidden_size}. "
+                "Make hidden_size the same."
+            )
     return network
 
 
@@ -43,6 +49,11 @@ def loosened(layers: Sequence[Layer], sample: SampleShape) -> SampleShape:
 
 def fits(sample: Shape, wanted: SampleShape) -> bool:
     return len(sample) == len(wanted) and all(size in (None, given) for given, size in zip(sample, wanted, strict=True))
+
+
+def may_be_one_sample(shape: Shape, wanted: SampleShape) -> bool:
+    """Whether an array that lacks an axis could lack the samples' one as well as a last one of 1."""
+    return len(wanted) > 1 and wanted[-2] is None and wanted[-1] == 1 and fits(shape, wanted)
 
 
 def weight_mismatch(shapes: dict[str, Shape], weights: Arrays) -> str | None:

@@ -171,6 +171,9 @@ def _rows(path: Path, encoding: str, separator: str) -> Iterator[Row]:
             cells = [cell.strip() for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
+            # numpy.savetxt starts its header so.
+            if separator == " " and cells[:1] == ["#"]:
+                del cells[0]
             if cells and not (number == 1 and cells[0].lower().startswith("sep=")):
                 yield Row(number, cells)
     except csv.Error as error:
@@ -196,7 +199,16 @@ def _separate(path: Path, encoding: str) -> tuple[str, list[Row]]:
     # The later lines are past any title. A comma comes last, because it may be a decimal mark.
     unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines[len(lines) // 2 :]]
     separator = next((mark for mark in ";\t|" if unquoted and all(mark in line for line in unquoted[:2])), ",")
+    if separator == "," and unquoted and all(map(_is_spaced, unquoted)):
+        separator = " "
     return separator, _head(path, encoding, separator)
+
+
+def _is_spaced(line: str) -> bool:
+    """Whether it is several numbers between spaces, as `numpy.savetxt` writes them, and cannot be one such as 1 760."""
+    cells = line.split()
+    numbers = "," not in line and len(cells) > 1 and all(_NUMBER.fullmatch(cell) for cell in cells)
+    return numbers and not _GROUPED["."].fullmatch(line.strip())
 
 
 def _has_number(row: Row) -> bool:

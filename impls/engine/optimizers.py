@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass, field, fields
 from numbers import Real
+from typing import Self
+
+from layerbench.impls.advice import need_known
 
 FRACTIONS = ("momentum", "rho", "beta1", "beta2")
 
@@ -17,6 +20,10 @@ class Optimizer:
     learning_rate: float = 1e-3
     clip_norm: float | None = field(default=None, kw_only=True)
     decay: float = field(default=1.0, kw_only=True)
+
+    def __new__(cls, *_: object, **options: object) -> Self:
+        need_known(cls.__name__, options, [one.name for one in fields(cls)])
+        return super().__new__(cls)
 
     @property
     def moments(self) -> tuple[str, ...]:

@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from dataclasses import fields, is_dataclass
 from numbers import Integral
 from typing import ClassVar, Literal, Self
+
+from layerbench.impls.advice import need_known
 
 Shape = tuple[int, ...]
 KINDS = {2: "vectors", 3: "sequences", 4: "images"}
@@ -19,6 +22,11 @@ class Layer(ABC):
     with_lengths: ClassVar[Literal["refuses", "ignores", "follows", "ends"]] = "refuses"
     """Given sequences of several lengths, it cannot run, or treats padding as data, or reads the lengths, or reads
     them and gives an output that has none."""
+
+    def __new__(cls, *_: object, **options: object) -> Self:
+        if options and is_dataclass(cls):
+            need_known(cls.__name__, options, [one.name for one in fields(cls)])
+        return super().__new__(cls)
 
     @abstractmethod
     def output_shape(self, input_shape: Shape) -> Shape: ...

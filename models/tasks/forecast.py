@@ -4,6 +4,10 @@ The network sees each value less the window's last, over the training part's usu
 same units. So a series may drift far from anything that training saw.
 """
 
+import re
+import warnings
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +18,26 @@ from layerbench.impls.files import write_atomically
 from layerbench.impls.layers import RNN, Cell, Dense, LastStep
 from layerbench.models.history import save_figure
 from layerbench.models.model import Model
-from layerbench.models.tables import read_table
+from layerbench.models.tables import Row, read_table
 from layerbench.models.tasks import Task
 
 MIN_VALUES, MAX_VALUES = 30, 2_000_000
 MAX_WINDOW_VALUES = 1 << 28
 DEFAULT_WINDOW = 48
+DATES = ("%Y-%m-%d", "%Y-%m", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y")
+
+
+def _runs_backwards(first: Row, last: Row) -> bool:
+    """Whether the first column that holds dates has the later one first, however they can be read."""
+    for cells in zip(first.cells, last.cells, strict=True):
+        verdicts = set()
+        for form in DATES:
+            with suppress(ValueError):
+                top, bottom = (datetime.strptime(re.split("[ T]", cell)[0], form) for cell in cells)
+                verdicts.add(top > bottom)
+        if verdicts:
+            return verdicts == {True}
+    return False
 
 
 def read_series(path: str, column: str | None) -> tuple[str, HostArray]:
@@ -29,9 +47,16 @@ def read_series(path: str, column: str | None) -> tuple[str, HostArray]:
         advice = f"Name one with task.column: {', '.join(table.columns[:30])}" if table.columns else "Add a header"
         raise ValueError(f"{path} has {table.width} columns. {advice}.")
     index = table.column(column) if column else 0
-    values = np.fromiter((table.number(row, index) for row in table.rows(MAX_VALUES)), np.float64)
+    first = last = next(table.rows())
+    values = np.fromiter((table.number(last := row, index) for row in table.rows(MAX_VALUES)), np.float64)
     if len(values) < MIN_VALUES:
         raise ValueError(f"{path} has {len(values)} values, too few to train and test on. Give at least {MIN_VALUES}.")
+    if _runs_backwards(first, last):
+        raise ValueError(f"{path} has its latest date first, so this would forecast the past. Sort it, oldest first.")
+    # In a lone column, a missing value looks like a blank row.
+    if table.width == 1 and (blank := last.number - first.number + 1 - len(values)):
+        note = f"{path} has {blank:,} blank rows among its values, which were left out. Fill in any that are gaps."
+        warnings.warn(note, stacklevel=2)
     return table.columns[index] if table.columns else "value", values
 
 

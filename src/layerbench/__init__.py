@@ -1,5 +1,6 @@
 """Find the fastest correct way to run a neural network on this machine."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +49,11 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'layerbench' has no attribute {name!r}")
+        advice = import_module("layerbench.impls.advice").LAYERS.get(name)
+        # `from layerbench import LSTM` would drop an AttributeError's message.
+        if advice and sys._getframe(1).f_code.co_name == "_handle_fromlist":
+            raise ImportError(f"layerbench has no {name}. {advice}")
+        raise AttributeError(f"module 'layerbench' has no attribute {name!r}" + (f". {advice}" if advice else ""))
     return getattr(import_module(f"layerbench.{_HOMES[name]}"), name)
 
 

@@ -46,6 +46,8 @@ def test_npy_of_any_type_and_order_goes_through_in_blocks(layerbench, array):
     "save",
     [
         lambda: np.savetxt("x.csv", X, delimiter=","),
+        lambda: np.savetxt("x.csv", X),
+        lambda: np.savetxt("x.csv", X, "%8.1f", header="a b c"),
         lambda: pd.DataFrame(X).to_csv("x.csv"),
         lambda: pd.DataFrame(X).to_csv("x.csv", index=False),
         lambda: pd.DataFrame(X, columns=[*"abc"]).to_csv("x.csv", sep=";", decimal=",", index=False, encoding="utf-16"),
@@ -93,8 +95,20 @@ def test_a_keras_model_keeps_its_length_and_our_own_takes_any(layerbench):
     assert result.code == 2 and "(5, 4, 2)" in result.err and "(samples, 3, 2)" in result.err
     model = Model([RNN("gru", 2), LastStep()], input_shape=(3, 2), time_major=True)
     model.save("own.safetensors")
-    assert layerbench("predict", "own.safetensors", "x.npy", "-o", "y.npy").code == 0
+    result = layerbench("predict", "own.safetensors", "x.npy", "-o", "y.npy")
+    assert result.code == 0 and "files have the samples first" in result.err
     np.testing.assert_allclose(np.load("y.npy"), model.predict(noise(5, 4, 2).swapaxes(0, 1)), atol=1e-6)
+
+
+def test_one_sequence_does_not_pass_for_many_of_one_step(layerbench):
+    np.save("x.npy", X[:, :1])
+    result = layerbench("predict", unchanged((None, 1)), "x.npy")
+    assert result.code == 2 and "Add an axis for the samples" in result.err
+
+
+def test_a_first_row_that_may_be_pandas_header_is_pointed_out(layerbench):
+    pd.DataFrame(noise(5, 3)).to_csv("x.csv", index=False)
+    assert "pandas' header" in layerbench("predict", "model.h5", "x.csv").err
 
 
 def test_tokens_are_checked(layerbench):
@@ -188,6 +202,13 @@ def test_pixels_go_in_as_keras_loads_them(layerbench, options, scale):
     assert result.code == 2 and "(2, 3, 1)" in result.err and "(samples, 3, 2, 1)" in result.err
 
 
+@pytest.mark.parametrize("shape", [(2, 3), (2, 3, 3)])
+def test_a_model_of_vectors_takes_an_image_flattened(layerbench, shape):
+    Image.fromarray(pixels := noise(*shape)).save("a.png")
+    assert layerbench("predict", unchanged((pixels.size,)), "a.png", "-o", "y.npy").code == 0
+    np.testing.assert_array_equal(np.load("y.npy"), [pixels.ravel()])
+
+
 def test_a_spectrum_is_the_same_in_grey_colour_alpha_and_16_bits():
     grey = Image.fromarray(noise(120, 101))
     forms = {f"{mode}.png": grey.convert(mode) for mode in ("L", "LA", "P", "RGBA")}
@@ -208,12 +229,13 @@ def test_bad_images_get_a_message_and_the_rest_get_scores(layerbench):
     write_dense("model.h5", np.ones((625, 1), np.float32))
     stripes = np.tile(noise(100), (100, 1))
     bad = {"flat.png": np.full((100, 100), 7, np.uint8), "stripes.png": stripes, "small.png": noise(99, 200)}
-    for name, pixels in (bad | {"=good.jpg": noise(100, 100), "cut.png": noise(100, 100)}).items():
+    for name, pixels in (bad | {"=good.jpg": noise(100, 100), "cut.png": noise(100, 100), "a.gif": stripes}).items():
         Image.fromarray(pixels).save(name)
     Path("cut.png").write_bytes(Path("cut.png").read_bytes()[:5000])
     result = layerbench("predict", "model.h5", ".", "--preprocess", "fft", "-o", "y.csv", "--plot", "out/chart.png")
-    for words in ("flat.png is flat", "stripes.png is flat", "small.png is too small", "cut.png is cut off", "4 of 5"):
+    for words in ("flat.png is flat", "stripes.png is flat", "small.png is too small", "cut.png is cut off", "5 of 6"):
         assert words in result.err
+    assert "a.gif is not a BMP, PNG or JPEG" in result.err
     header, (name, score) = csv.reader(Path("y.csv").read_text().splitlines())
     assert (result.code, header, name) == (2, ["file", "output_0"], "./=good.jpg")
     assert float(score) == pytest.approx(read_spectrum(Path(name)).sum(), rel=1e-5)

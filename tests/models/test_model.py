@@ -1,10 +1,14 @@
 """Model's arguments, layouts, history and errors, on NumPy."""
 
+import copy
+import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from layerbench import (
@@ -20,6 +24,7 @@ from layerbench import (
     GlobalPool,
     LastStep,
     Model,
+    Reshape,
     Unsupported,
 )
 from layerbench.impls.numpy import Numpy
@@ -217,6 +222,21 @@ MISTAKES = {
     "momentum is 1": lambda: SGD(0.1, 1),
     "learning_rate is nan": lambda: Adam(float("nan")),
     "fp16 needs a GPU": lambda: on_cpu(TAGGER, dtype="fp16"),
+    r"put Activation\('softmax'\) after it": lambda: on_cpu([Dense(3, "softmax")]),
+    r"units is \(2, 2\)": lambda: on_cpu([Dense((2, 2))]),
+    "Give a tuple": lambda: on_cpu([Reshape(4)]),
+    "dropout is 1.5": lambda: on_cpu([RNN("gru", 4, 2, dropout=1.5)]),
+    "skip_input feeds 4 features": lambda: fitted(layers=[RNN("gru", 8, skip_input=True), *TAGGER[1:]]),
+    "LastStep leaves no steps": lambda: on_cpu([RNN("gru", 4), LastStep(), Dense(1)], out_length=1),
+    "always 1": lambda: fitted(y=0 * Y, layers=[Dense(1), Activation("softmax")]),
+    "For class numbers, end with": lambda: fitted(Y, Y[:, 0], [Dense(3)]),
+    "Sample 7 of x holds inf": lambda: fitted().predict(spoiled(X, np.inf)),
+    "Add an axis for the samples": lambda: fitted(X[..., :1]).predict(X[0, :, :1]),
+    "masked values": lambda: fitted(np.ma.masked_greater(X, 1)),
+    "Sample 1 of y holds <NA>": lambda: fitted(Y[:2], pd.Series([True, None], dtype="boolean"), [Dense(1)]),
+    "y is of the type NoneType": lambda: fitted(y=None),
+    "Give a dict": lambda: fitted().set_weights([]),
+    "named as a Keras file": lambda: fitted().save("model.h5"),
     "cannot run on impl='jax'": lambda: Model(TAGGER, impl="jax"),
 }
 
@@ -225,6 +245,59 @@ MISTAKES = {
 def test_a_mistake_is_named_with_what_to_do(message):
     with pytest.raises(ValueError, match=message):
         MISTAKES[message]()
+
+
+FROM_KERAS = {
+    "Dense has no argument activation. Put a layer such as Activation": lambda: Dense(3, activation="softmax"),
+    "Use hidden_size": lambda: RNN("gru", units=3),
+    "Use stride": lambda: Conv2D(3, 3, strides=2),
+    "Use learning_rate": lambda: Adam(lr=0.1),
+    "Model.fit has no argument validation_data. Use validation_split": lambda: fitted(validation_data=(X, Y)),
+    "Give the loss and the optimizer to Model": lambda: on_cpu(TAGGER).compile,
+    'Use RNN."lstm"': lambda: exec("from layerbench import LSTM"),
+}
+
+
+@pytest.mark.parametrize("message", FROM_KERAS)
+def test_a_name_from_keras_gets_ours(message):
+    with pytest.raises((TypeError, AttributeError, ImportError), match=message):
+        FROM_KERAS[message]()
+
+
+@pytest.mark.parametrize(
+    ("layers", "optimizer", "message"),
+    [
+        ([RNN("gru", 2), LastStep()], SGD(decay=1e-6), "learning will all but stop"),
+        ([RNN("gru", 2, dropout=0.2), LastStep()], SGD(), "between stacked layers"),
+        ([RNN("gru", 1, bidirectional=True), Dropout(0.1), LastStep()], SGD(), r"LastStep\(bidirectional=True\)"),
+    ],
+)
+def test_what_trains_otherwise_than_in_keras_is_warned_of(layers, optimizer, message):
+    with pytest.warns(UserWarning, match=message):
+        on_cpu(layers, optimizer=optimizer, time_major=False).fit(X, X[:, 0, :2], progress=False)
+
+
+def test_a_table_of_several_types_is_its_numbers():
+    table = pd.DataFrame({"size": X[:, 0, 0], "is_red": Y[:, 0] > 0, "count": pd.array(Y[:, 1], "Int64")})
+    models = [fitted(x, pd.Series(Y[:, 2]), [Dense(1)]) for x in (table, table.to_numpy(float))]
+    assert_close(*(model.get_weights() for model in models), 0)
+
+
+def test_a_last_axis_of_one_may_be_left_out_before_there_are_weights():
+    assert_close(fitted(X[..., 0]).get_weights(), fitted(X[..., :1]).get_weights(), 0)
+    assert on_cpu([Embedding(3, 2), Flatten()], input_shape=(5,)).input_shape == (5, 1)
+
+
+def test_a_copy_and_each_thread_predict_apart():
+    model = fitted()
+    inputs = [X * scale for scale in range(8)]
+    wanted = [model.predict(x, batch_size=1) for x in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        np.testing.assert_array_equal(list(pool.map(partial(model.predict, batch_size=1), inputs)), wanted)
+    copies = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
+    model.fit(X, Y, progress=False)
+    for one in copies:
+        np.testing.assert_array_equal(one.predict(X, batch_size=1), wanted[1])
 
 
 def test_a_call_that_is_refused_does_not_settle_the_input_shape():

@@ -47,6 +47,8 @@ def test_a_table_reads_the_same_however_it_was_saved(table_of, form, names):
         ("0,1\n2,3\n", (), [[0, 1], [2, 3]]),
         ("value\n1,5\n2,25\n", ("value",), [[1.5], [2.25]]),
         ("7\n", (), [[7]]),
+        ("1 2.5\n3 4\n", (), [[1, 2.5], [3, 4]]),
+        ("value\n1 760\n12 000\n", ("value",), [[1760], [12000]]),
     ],
 )
 def test_a_header_is_told_from_a_row_of_numbers(table_of, text, columns, values):

@@ -112,7 +112,7 @@ def _predict(model: "Model", blocks: Iterator["Block"], sinks: Sequence["Write"]
 def _run(options: argparse.Namespace) -> int:
     from layerbench.cli.predictions import open_output
     from layerbench.impls.files import write_atomically
-    from layerbench.models.files import is_own_format
+    from layerbench.models.files import is_own_format, read_checkpoint
     from layerbench.models.input_files import InputReader, list_files
     from layerbench.models.model import Model
 
@@ -120,7 +120,10 @@ def _run(options: argparse.Namespace) -> int:
     _check_outputs(options, files)
     network = read_network(options.model, options.weights)
     model = Model.from_stored(network, options.impl)
-    reader = InputReader(network, strict=not is_own_format(options.model), double=model.dtype == "fp64")
+    own = is_own_format(options.model)
+    if own and len(network.sample_shape) == 2 and read_checkpoint(options.model).time_major:
+        _tell("The model was made with time_major=True, but files have the samples first: (samples, steps, features).")
+    reader = InputReader(network, strict=not own, double=model.dtype == "fp64")
     chart = None
     if options.plot:
         from layerbench.reports.scores import ScoreChart

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
+from layerbench import Model
 from layerbench.models.keras import read_keras
 from support.keras_files import layer, predict, sequential, write_archive, write_h5
 
@@ -64,6 +65,17 @@ def test_json_is_read_however_it_was_saved(path, tmp_path, encoding, twice):
     path.write_text(json.dumps(text) if twice else text, encoding)
     weights = write_h5(tmp_path / "weights", None, named("größe", kernel=[[2]], bias=[1]))
     assert predict(path, [[3]], weights).item() == 7
+
+
+def test_a_model_loads_from_json_takes_another_loss_and_warns_before_it_trains_a_fixed_scaling(path, tmp_path):
+    layers = layer("Rescaling", "unit", scale=0.5), layer("Dense", "d", units=1, activation="sigmoid")
+    path.write_text(json.dumps(sequential((1,), *layers)))
+    weights = write_h5(tmp_path / "weights", None, named("d", kernel=[[2]], bias=[0]))
+    model = Model.load(path, weights=weights, impl="numpy")
+    model.loss = "cross_entropy"
+    assert model.evaluate([-1, 1], [0, 1]) == pytest.approx({"loss": np.log1p(np.exp(-1)), "accuracy": 1})
+    with pytest.warns(UserWarning, match="Layer unit is a fixed scaling"):
+        model.fit([-1, 1], [0, 1], progress=False)
 
 
 def test_batch_norm_has_the_epsilon_of_keras_and_shifts_without_a_scale(path):

@@ -1,0 +1,77 @@
+"""What to write in place of the names that a user brings from Keras."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+EVERY_STEP = "An RNN gives every step, and LastStep() after it keeps the last."
+LAYERS = {
+    "Sequential": "Use Model([...]).",
+    "Input": "Give Model an input_shape, or let the first data settle it.",
+    "LSTM": f'Use RNN("lstm", 32). {EVERY_STEP}',
+    "GRU": f'Use RNN("gru", 32). {EVERY_STEP}',
+    "SimpleRNN": f'Use RNN("tanh", 32). {EVERY_STEP}',
+    "Bidirectional": "Give bidirectional=True to the RNN, and to a LastStep after it.",
+    "TimeDistributed": "Leave it out: Dense works on each step.",
+    "BatchNormalization": "Use BatchNorm().",
+    "ReLU": 'Use Activation("relu").',
+    "Softmax": 'Use Activation("softmax").',
+    "RMSprop": "Use RMSProp.",
+    "load_model": "Use Model.load.",
+} | {
+    f"{scope}{kind}Pooling{axes}D": f'Use {scope}Pool("{kind.lower()}").'
+    for scope in ("", "Global")
+    for kind in ("Max", "Average")
+    for axes in (1, 2)
+}
+ARGUMENTS = {
+    "activation": 'Put a layer such as Activation("relu") after it.',
+    "input_shape": "Give that to Model, or let the first data settle it.",
+    "return_sequences": EVERY_STEP,
+    "go_backwards": "Put Reverse() before it.",
+    "metrics": "Leave it out: cross_entropy comes with accuracy, and the other losses with mae.",
+    "validation_data": "Use validation_split, which takes the last samples, or call evaluate after each epoch.",
+    "callbacks": "Call fit in a loop: each call goes on from the last.",
+}
+RENAMED = {
+    "units": "hidden_size",
+    "recurrent_activation": "gate_activation",
+    "input_dim": "vocabulary",
+    "output_dim": "size",
+    "pool_size": "size",
+    "lr": "learning_rate",
+    "verbose": "progress",
+}
+METHODS = {
+    "compile": "Give the loss and the optimizer to Model(...), or set model.loss and model.optimizer.",
+    "add": "List all the layers in Model([...]).",
+    "summary": "Look at model.layers, model.input_shape and model.get_weights().",
+    "save_weights": "Use save, which writes the whole model.",
+    "load_weights": "Use Model.load, or set_weights.",
+    "predict_classes": "Use predict(x).argmax(-1).",
+}
+
+
+def need_known(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Raises TypeError, as Python would, for a keyword that is not known."""
+    for name in given:
+        if name not in known:
+            close = [RENAMED[name]] if RENAMED.get(name) in known else difflib.get_close_matches(name, known, 1, 0.65)
+            advice = f"Use {close[0]}." if close else f"It takes {', '.join(known) or 'none'}."
+            raise TypeError(f"{owner} has no argument {name}. {ARGUMENTS.get(name, advice)}")
+
+
+def advising(method: Callable[P, T]) -> Callable[P, T]:
+    """The method, with advice on a keyword that it lacks."""
+    owner, known = method.__qualname__.removesuffix(".__init__"), list(inspect.signature(method).parameters)[1:]
+
+    @wraps(method)
+    def checked(*arguments: P.args, **options: P.kwargs) -> T:
+        need_known(owner, options, known)
+        return method(*arguments, **options)
+
+    return checked
