@@ -23,6 +23,8 @@ from layerbench.models.tasks import Task
 
 MIN_VALUES, MAX_VALUES = 30, 2_000_000
 MAX_WINDOW_VALUES = 1 << 28
+LARGEST_VALUE = 1e100
+"""Squares of far larger values would overflow."""
 DEFAULT_WINDOW = 48
 DATES = ("%Y-%m-%d", "%Y-%m", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y")
 
@@ -51,6 +53,8 @@ def read_series(path: str, column: str | None) -> tuple[str, HostArray]:
     values = np.fromiter((table.number(last := row, index) for row in table.rows(MAX_VALUES)), np.float64)
     if len(values) < MIN_VALUES:
         raise ValueError(f"{path} has {len(values)} values, too few to train and test on. Give at least {MIN_VALUES}.")
+    if (largest := abs(values).max()) > LARGEST_VALUE:
+        raise ValueError(f"{path} has a value of {largest:g}. Scale the series, or fill that in if it marks a gap.")
     if _runs_backwards(first, last):
         raise ValueError(f"{path} has its latest date first, so this would forecast the past. Sort it, oldest first.")
     # In a lone column, a missing value looks like a blank row.

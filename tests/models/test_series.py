@@ -16,6 +16,12 @@ def test_a_series_with_its_latest_date_first_is_refused(tmp_path, form):
         read_series(path, "price")
 
 
+def test_a_value_that_would_make_the_forecast_nan_is_refused(tmp_path):
+    pd.Series([*range(40), 1e308], name="price").to_csv(path := str(tmp_path / "series.csv"), index=False)
+    with pytest.raises(ValueError, match="marks a gap"):
+        read_series(path, None)
+
+
 def test_gaps_in_a_lone_column_are_warned_of(tmp_path):
     pd.Series([*range(20), None, *range(20)], name="price").to_csv(path := str(tmp_path / "series.csv"), index=False)
     with pytest.warns(UserWarning, match="1 blank rows"):
