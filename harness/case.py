@@ -124,7 +124,7 @@ class Case:
         pins |= {f"timing.{k}": v for k, v in asdict(self.timing).items() if v != getattr(default, k)}
         if self.seed:
             pins["seed"] = self.seed
-        return [f"{key}={_for_a_shell(value)}" for key, value in pins.items()]
+        return [f"{key}={shell_text(value)}" for key, value in pins.items()]
 
     def command(self) -> str:
         """A shell command that measures this case alone."""
@@ -146,7 +146,7 @@ def override_text(value: Any) -> str:
     return "'" + re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + "\\'" * len(found[2]), value) + "'"
 
 
-def _for_a_shell(value: Any) -> str:
+def shell_text(value: Any) -> str:
     """As `override_text`, whose spelling names asv's cases and so is fixed, without the quotes that a shell escapes."""
     text = override_text(value)
     if not text.startswith("'") or re.search(r"""['"\\]""", value):

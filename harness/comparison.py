@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from layerbench.harness.case import override_text
+from layerbench.harness.case import shell_text
 from layerbench.harness.change import Change, judge, judge_rounds
 from layerbench.harness.records import FAILURES, Process, Record
 from layerbench.harness.rounds import find_rounds, fresh_servers
@@ -51,8 +51,8 @@ class Finding:
             if before.trace and after.trace and before.trace.kernels != after.trace.kernels:
                 was, now = (sum(trace.kernels.values()) for trace in (before.trace, after.trace))
                 new = sorted(after.trace.kernels.keys() - before.trace.kernels.keys())
-                names = f": {', '.join(new[:MAX_KERNELS])}" if new else ""
-                yield f"Other kernels ran: {now} launches for {was}, and {len(new)} new by name{names}."
+                names = f", and {len(new)} new by name: {', '.join(new[:MAX_KERNELS])}" if new else ""
+                yield f"Other kernels ran: {now} launches for {was}{names}."
             for name, side, other in (("Before", before, after), ("After", after, before)):
                 yield from (f"{name}: {note}" for note in side.notes if note not in other.notes)
 
@@ -69,7 +69,7 @@ class Finding:
         words = shlex.split(replace(case, timing=replace(case.timing, processes=processes)).command())
         prefix = "impl" if case.built_in else "++impl"
         for key in self.options:
-            words.append(f"{prefix}.{key}={','.join(override_text(side.impl.values.get(key)) for side in sides)}")
+            words.append(f"{prefix}.{key}={','.join(shell_text(side.impl.values.get(key)) for side in sides)}")
         return shlex.join([*words[:2], *["-m"] * bool(self.options), *words[2:]])
 
 

@@ -11,7 +11,7 @@ from typing import get_args
 import jinja2
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from layerbench.harness.change import Change
@@ -21,6 +21,8 @@ from layerbench.reports import words
 MAX_ROWS = 200
 MAX_TEXT = 400
 MAX_RERUNS = 10
+TABLE_WIDTH = 140
+"""In a narrower terminal a table would cut the cases' names, so each gets a line of its own."""
 DESIGNS: dict[Design, str] = {
     "paired": "The sides took turns, on fresh servers, so the 90% intervals come from the ratio within each round.",
     "paired, same servers": "The sides took turns, so the 90% intervals come from the ratio within each round. "
@@ -109,12 +111,25 @@ def summarise(comparison: Comparison) -> Summary:
     )
 
 
+def _table(summary: Summary) -> Table:
+    columns = (Column(name, overflow="fold", no_wrap=name != "case") for name in summary.columns)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in summary.rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _list(summary: Summary) -> Table:
+    table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for verdict, case, before, after, *rest in summary.rows:
+        figures = (f"{name} {text}" for name, text in zip(summary.columns[4:], rest, strict=True) if text)
+        table.add_row(Text(verdict), Text(f"{case}\n{', '.join([f'{before} -> {after}', *figures])}"))
+    return table
+
+
 def print_summary(summary: Summary, console: Console) -> None:
     if summary.rows:
-        table = Table(*summary.columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for row in summary.rows:
-            table.add_row(*map(Text, row))
-        console.print(table, "")
+        console.print(_table(summary) if console.width >= TABLE_WIDTH else _list(summary), "")
     for remark in summary.remarks:
         console.print(Text(remark))
     if summary.reruns:

@@ -52,13 +52,15 @@ def styles(rows: Iterable[Row]) -> dict[str, Style]:
     for impl, colour in colours(by_impl).items():
         labels = [label for row in by_impl[impl] for label in (row.label, at_any_limit(row))]
         variants = {label: _split(label.removeprefix(impl).strip()) for label in labels}
+        # auto replays a graph by default, so its label does not say so.
+        graphs = {row.label for row in by_impl[impl] if row.case.impl.values.get("graph") is True}
         bases = sorted({base for base, _ in variants.values()}, key=_reading_order)
         for label, (base, replayed) in sorted(variants.items(), key=lambda item: (bases.index(item[1][0]), item[1][1])):
             # Markers run on from one implementation to the next, so that a print in grey still tells them apart.
             marker = MARKERS[(taken + bases.index(base)) % len(MARKERS)]
             twinned = replayed and (base, False) in variants.values()
             dashes = GRAPH_DASHES if twinned else DASHES[bases.index(base) % len(DASHES)]
-            result[label] = Style(colour, marker, dashes, replayed)
+            result[label] = Style(colour, marker, dashes, replayed or label in graphs)
         taken += len(bases)
     return result
 

@@ -1,13 +1,17 @@
 """`layerbench compare`, from folders to its three outputs."""
 
+import io
 import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 
+from layerbench.harness.comparison import compare_runs
 from layerbench.harness.records import save_record
+from layerbench.reports import changes
 from support.records import CPU, HOSTILE, record
 from support.runs import QUICKLY, SMALL
 from support.turns import in_turns
@@ -112,3 +116,11 @@ def test_rows_of_two_timing_kinds_have_different_names(layerbench):
     save("a", record(), record(kind="throughput"))
     layerbench("compare", "a", "a", "--markdown", "c.md")
     assert sorted(re.findall(r"CPU(.*?) \|", Path("c.md").read_text())) == ["", ", throughput"]
+
+
+@pytest.mark.parametrize("width", [80, 140])
+def test_a_terminal_never_cuts_a_cases_name(width):
+    console = Console(file=io.StringIO(), width=width)
+    records = [record("cudnn best+exhaustive_search+deterministic+graph", 1)]
+    changes.print_summary(changes.summarise(compare_runs(records, records)), console)
+    assert records[0].case.variant in console.file.getvalue()

@@ -175,3 +175,7 @@ def test_a_search_is_shown_beside_the_compile_time_that_leaves_it_out():
     records = [replace(record("cudnn best"), search_s=15.2), record("torch")]
     (chart,) = charts_of(records, "Compile time")
     assert {mark.label: mark.note for mark in chart.panels[0].marks} == {"cudnn best": "+ 15.2 s search", "torch": ""}
+
+
+def test_a_graph_that_is_the_default_is_drawn_hollow_too():
+    assert styles(make_rows({"run": [record("auto", options={"graph": True})]}))["auto"].replayed
