@@ -7,7 +7,7 @@ from typing import Any
 
 from layerbench.harness.errors import UsageError
 from layerbench.harness.overrides import ALIASES
-from layerbench.harness.shape_table import Origin, table_rows
+from layerbench.harness.shape_table import TYPES, Origin, table_rows
 
 Keys = dict[str, Any]
 CONDITIONS = ("cpu", "gpu", "recurrent", "feedforward")
@@ -51,9 +51,17 @@ def _entrants(listed: Any) -> list[Keys]:
     return entrants
 
 
+def _carried_over(axes: Keys, workload: str) -> Keys:
+    """Where `workload` replaces the sweep's own, without the fixed sizes that it has no key for."""
+    if workload not in TYPES or axes.get("workload", workload) == workload:
+        return axes
+    lacked = {key for key in axes if key.startswith("workload.") and key.partition(".")[2] not in TYPES[workload]}
+    return {key: value for key, value in axes.items() if key not in lacked or isinstance(value, list)}
+
+
 def _rows(sweep: Mapping[str, Any], pins: Keys) -> Iterator[tuple[Keys, list[Keys], Origin]]:
     """Each row's axes, the implementations listed for it, and its place if it is a CSV's."""
-    shared = _flatten(sweep["axes"])
+    shared = _carried_over(_flatten(sweep["axes"]), str(pins.get("workload")))
     rows = [(row, Origin()) for row in sweep["rows"]] + table_rows(sweep, shared, pins)
     for row, origin in rows or [({}, Origin())]:
         if not isinstance(row, Mapping):

@@ -7,6 +7,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from layerbench.conf.schema import WORKLOADS
 from layerbench.harness.case import override_text
 from layerbench.harness.errors import first_line, nearest, suggest
 
@@ -41,8 +42,11 @@ def unknown_key(key: str, known: Collection[str]) -> str:
     siblings = sorted(other for other in known if other.rpartition(".")[0] == group)
     # Last parts are compared, since a shared `workload.` makes any two keys look alike.
     by_name = {other.rpartition(".")[2]: other for other in (*sorted(known, reverse=True), *siblings)}
+    owners = [kind for kind, schema in WORKLOADS.items() if name in (one.name for one in dataclasses.fields(schema))]
     if match := nearest(name, by_name):
         advice = f"Did you mean {by_name[match]}?"
+    elif group == "workload" and len(owners) == 1:
+        advice = f"It is a key of workload={owners[0]}. Name that workload, or use one of {', '.join(siblings)}."
     elif group == "impl" and "impl._target_" in known:
         advice = f"To pass it to your class, write +{key}=VALUE."
     else:
@@ -56,6 +60,9 @@ def assign(config: DictConfig, key: str, value: Any) -> None:
         raise ValueError(f"{key} is a group of keys. Set them one by one.")
     try:
         OmegaConf.update(config, key, value, merge=False, force_add=True)
+        # OmegaConf takes any whole number for true.
+        if type(value) is int and value not in (0, 1) and OmegaConf.select(config, key) is True:
+            raise ValueError(value)
     except (OmegaConfBaseException, ValueError) as error:
         parent, _, name = key.rpartition(".")
         node = OmegaConf.select(config, parent) if parent else config

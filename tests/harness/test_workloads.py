@@ -193,3 +193,17 @@ def test_a_missing_or_unreadable_model_is_refused(model, tmp_path):
 def test_a_malformed_or_endless_layer_is_refused_with_advice(layer):
     with pytest.raises(UsageError, match=r"workload\.architecture cannot be read"):
         expand(["workload=file", "impl=numpy", f"workload.architecture='Input(4,3),{layer}'"])
+
+
+def test_a_sweep_for_any_workload_drops_a_fixed_size_that_the_named_one_lacks():
+    cases = expand(["sweep=dtype", "workload=matmul", "impl=numpy"]).cases
+    assert [(case.workload.name, case.invalid) for case in cases] == 5 * [("matmul", None)]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [("impl.deterministic=2", "=2 is not valid. Give true or false"), ("workload.filters=3", "key of workload=conv")],
+)
+def test_a_near_miss_is_refused_with_advice(override, message):
+    with pytest.raises(UsageError, match=message):
+        expand(["workload=dense", "impl=cudnn", override])
