@@ -131,6 +131,9 @@ class Record:
             raise ValueError(f"its status, {record.status!r}, does not fit its measurements")
         if any(min(process.samples_ms, default=0) <= 0 for process in record.processes):
             raise ValueError("its samples are not all positive times")
+        sizes = [*record.case.workload.values.values(), *(plan.workspace_bytes for plan in record.plans)]
+        if record.status == "ok" and any(type(size) is int and abs(size) >= 2**63 for size in sizes):
+            raise ValueError("it has a size that nothing could have measured")
         if data["id"] != record.case.identity:
             raise ValueError("its case is not the one that its id was made from")
         return record

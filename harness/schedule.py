@@ -68,7 +68,8 @@ class _Scheduler:
             self._limits[case.device, case.dtype] = self._untimed(_task("limits", key, case), case)
         outcome = self._limits[case.device, case.dtype]
         if outcome.limits:
-            return replace(record, floor_ms=floor_ms(problem, outcome.limits, case.timing.cold_cache))
+            floor = floor_ms(problem, outcome.limits, case.timing.cold_cache)
+            return replace(record, floor_ms=floor, notes=[*record.notes, *outcome.notes])
         note = f"It has no floor, since the device's rates were not measured ({outcome.reason.partition('. ')[0]})."
         return replace(record, notes=[*record.notes, without_secrets(note)])
 

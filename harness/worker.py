@@ -11,6 +11,7 @@ from typing import Any
 
 from layerbench.harness import frameworks
 from layerbench.harness.case import Case
+from layerbench.harness.contention import FLOOR_NOTE, ContentionWatch
 from layerbench.harness.measure import MemoryGauge, measure
 from layerbench.harness.provenance import installed_packages
 from layerbench.harness.search import search
@@ -64,7 +65,9 @@ def _perform(task: Task) -> Outcome:
     if task.kind == "limits":
         from layerbench.harness.limits import measure_limits
 
-        return Outcome(limits=measure_limits(task.device, case.dtype))
+        watch = ContentionWatch(task.device)
+        limits = measure_limits(task.device, case.dtype)
+        return Outcome(limits=limits, notes=[FLOOR_NOTE] if task.device == "cpu" and watch.notes() else [])
     if task.kind == "screen":
         reason = build(case, {}).unsupported(problem)
         return Outcome("unsupported", reason) if reason else Outcome()

@@ -51,7 +51,7 @@ def caveats(rows: Sequence[Row]) -> Iterator[str]:
         why = words.listing(reason for reasons in throttled for reason in reasons)
         yield f"The driver held the GPU's clocks down in {words.count(len(throttled), 'case')} ({why})."
     yield from _idle_gpu(measured)
-    for note in (contention.NOTE, contention.GPU_NOTE, contention.COMPANY_NOTE):
+    for note in (contention.NOTE, contention.FLOOR_NOTE, contention.GPU_NOTE, contention.COMPANY_NOTE):
         if disturbed := sum(note in row.record.notes for row in measured):
             yield f"In {words.count(disturbed, 'case')}: {note}"
     sources = grouped(rows, lambda row: row.source)

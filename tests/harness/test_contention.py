@@ -4,6 +4,9 @@ import pytest
 
 from layerbench.harness import contention
 from layerbench.harness.records import GpuState
+from layerbench.harness.tasks import Task
+from layerbench.harness.worker import perform
+from support.records import record
 
 
 @pytest.mark.parametrize(
@@ -30,3 +33,11 @@ def test_a_gpu_row_bears_more_load_on_the_cpu(monkeypatch, device, busy, warned)
     watch = contention.ContentionWatch(device)
     now[0] = 2.0
     assert watch.notes() == [contention.NOTE] * warned
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_rates_taken_on_a_loaded_cpu_carry_a_warning(monkeypatch, busy):
+    monkeypatch.setattr("layerbench.harness.limits.measure_limits", lambda device, dtype: None)
+    monkeypatch.setattr(contention.ContentionWatch, "notes", lambda self: [contention.NOTE] * busy)
+    outcome = perform(Task("limits", "numpy", "cpu", record().case), catch_crashes=False)
+    assert outcome.notes == [contention.FLOOR_NOTE] * busy

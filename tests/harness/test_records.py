@@ -130,3 +130,10 @@ def test_only_latency_has_a_p99(record):
 
 def test_kernels_that_overlap_are_counted_once():
     assert busy_time([(10, 20), (0, 5), (12, 15), (18, 30)]) == 25
+
+
+def test_a_measured_size_that_no_float_can_hold_is_damage(tmp_path):
+    record = json.loads(TEXT)
+    record["case"]["workload"]["values"]["batch_size"] = 10**400
+    (line,) = read_records(stored(tmp_path, json.dumps(record))).skipped
+    assert "a size that nothing could have measured" in line
