@@ -19,8 +19,12 @@ SPAN = 1 << 30
 """Each shard locks its part of this many bytes of the lock file. A whole run locks all, and the byte after them."""
 
 
-def _new_folder(plan: Plan) -> Path:
-    name = re.sub(r"\W+", "_", plan.cases[0].sweep or plan.cases[0].workload.name) if plan.cases else "empty"
+def _name(plan: Plan) -> str:
+    return re.sub(r"\W+", "_", plan.cases[0].sweep or plan.cases[0].workload.name) if plan.cases else "empty"
+
+
+def new_folder(name: str) -> Path:
+    """Under `runs/`, named after the time."""
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name[:100]}"
     Path("runs").mkdir(exist_ok=True)
     folder, attempts = Path("runs", stem), count(2)
@@ -71,7 +75,7 @@ def claim_folder(plan: Plan) -> Iterator[Path]:
     """The folder to write to, made and found writable before anything is measured."""
     with ExitStack() as stack:
         try:
-            folder = plan.out or _new_folder(plan)
+            folder = plan.out or new_folder(_name(plan))
             if not (folder / LOCK).exists():
                 # Before anything is put in a folder that may be the user's own.
                 _refuse_overwriting(plan, folder)

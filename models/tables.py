@@ -148,6 +148,10 @@ def _encoding(path: Path) -> str:
         return "utf-16"
     if b"\0" in start:
         raise TableError(f"{path} is not text. If it is a workbook, save the sheet as CSV.")
+    if start.startswith(b"version https://git-lfs"):
+        raise TableError(f"{path} is a Git LFS pointer. Fetch the real one with `git lfs pull`.")
+    if re.match(rb"\s*<(!doctype html|html)", start, re.IGNORECASE):
+        raise TableError(f"{path} is a web page. Download the raw file that it shows.")
     try:
         codecs.getincrementaldecoder("utf-8")().decode(start)
     except UnicodeDecodeError:

@@ -4,6 +4,7 @@ Each value is in its shortest form, followed by one space. A vector is one line 
 value for each index of its last axis on a line, and a line for each index of the others, in row-major order.
 """
 
+import codecs
 import hashlib
 import math
 import re
@@ -77,7 +78,10 @@ def _read_array(path: Path, shape: Shape) -> HostArray:
     if path.stat().st_size > MAX_BYTES_A_VALUE * count + 4096:
         raise ModelFileError(f"{path} is too long for the {count:,} values of shape {shape}. {OWN_WEIGHTS}")
     rows = [np.empty(0, np.float32)]
-    with path.open(encoding="utf-8-sig", errors="replace") as file, np.errstate(over="ignore"):
+    with path.open("rb") as start:
+        # As PowerShell's `>` writes it.
+        wide = start.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    with path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace") as file, np.errstate(over="ignore"):
         for number, line in enumerate(file, 1):
             try:
                 rows.append(row := np.array(line.split(), np.float32))

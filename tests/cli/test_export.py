@@ -32,8 +32,9 @@ def test_a_convolution_kernel_has_a_line_for_each_tap_and_channel(layerbench):
     assert Path("text/conv/bias.txt").read_text() == "1.0 2.0 "
 
 
-def test_text_from_windows_is_read(kernel_file):
-    kernel_file.write_bytes(b"\xef\xbb\xbf1\t2 3\r\n4 5 6 \r\n\r\n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_text_from_windows_is_read(kernel_file, encoding):
+    kernel_file.write_bytes("1\t2 3\r\n4 5 6 \r\n\r\n".encode(encoding))
     assert predict("model.h5", [[1, 10]], "text").tolist() == [[41, 52, 63]]
 
 

@@ -105,3 +105,13 @@ def test_streaming_ten_times_the_rows_takes_no_more_memory(table_of):
             tracemalloc.stop()
 
     assert peak(20_000) < 1.5 * peak(2_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("\n<!DOCTYPE html>\n<html>\n", "web page"), ("version https://git-lfs.github.com/spec/v1\nsize 1\n", "Git LFS")],
+)
+def test_what_a_download_gives_in_place_of_a_csv_is_named(tmp_path, text, cause):
+    (tmp_path / "data.csv").write_text(text)
+    with pytest.raises(TableError, match=cause):
+        read_table(tmp_path / "data.csv")

@@ -7,15 +7,14 @@ import tempfile
 import time
 import warnings
 from collections.abc import Sequence
-from datetime import datetime
 from importlib import import_module
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from layerbench.cli import INTERRUPTED
 from layerbench.cli.train_config import read_config, train_help
 from layerbench.harness.errors import UsageError
+from layerbench.harness.folders import new_folder
 from layerbench.impls.engine.optimizers import OPTIMIZERS, Optimizer
 from layerbench.impls.files import write_atomically
 from layerbench.models.history import describe
@@ -45,16 +44,7 @@ def _claim_folder(out: str | None, task: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
         return folder
-    Path("runs").mkdir(exist_ok=True)
-    stem, attempts = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_train_{task}", count(2)
-    folder = Path("runs", stem)
-    while True:
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            folder = Path("runs", f"{stem}_{next(attempts)}")
-        else:
-            return folder
+    return new_folder(f"train_{task}")
 
 
 def _train(name: str, config: dict[str, Any]) -> int:
