@@ -75,11 +75,13 @@ def used_bytes() -> int | None:
 
 
 def process_bytes(used_at_start: int | None) -> int | None:
-    """This process's memory. A container hides its id from the driver, and then the card's growth stands in."""
+    """This process's memory. A container hides its id from the driver, and then the card's growth stands in,
+    unless other processes may have added to it.
+    """
     for process in _read(lambda nvml, gpu: nvml.nvmlDeviceGetComputeRunningProcesses(gpu)) or ():
         if process.pid == os.getpid() and process.usedGpuMemory:
             return int(process.usedGpuMemory)
-    used = used_bytes()
+    used = used_bytes() if process_count() <= 1 else None
     return used - used_at_start if used is not None and used_at_start is not None and used > used_at_start else None
 
 
