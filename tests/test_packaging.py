@@ -8,16 +8,19 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from support.runs import QUICKLY
 
 pytestmark = pytest.mark.xdist_group("packaging")
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/layerbench"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-SHIPPED = {".py", ".typed", ".yaml", ".cu", ".cuh", ".html", ".jinja", ".j2", ".css", ".js"}
 
 
 def build(folder, *options):
@@ -45,23 +48,64 @@ def test_the_wheel_installs_nothing_beside_layerbench(wheel):
 def test_the_wheel_holds_every_module_config_kernel_and_template_once(wheel):
     # Through the links, so that a package that is linked but not listed in pyproject.toml is missed here.
     files = [file for entry in PACKAGE.iterdir() for file in (entry.rglob("*") if entry.is_dir() else [entry])]
-    expected = {str(file.relative_to(PACKAGE.parent)) for file in files if file.suffix in SHIPPED}
+    expected = {str(file.relative_to(PACKAGE.parent)) for file in files if file.is_file()}
+    expected -= {name for name in expected if name.endswith(".pyc") or "/published/" in name}
     names = contents(wheel)
     assert expected <= set(names) and len(names) == len(set(names))
-    assert {".yaml", ".cu", ".typed"} <= {Path(name).suffix for name in names}
-    assert not any(name.endswith(".pyc") for name in names)
+    assert {".yaml", ".cu", ".cuh", ".j2", ".typed"} <= {Path(name).suffix for name in names}
+    assert not any(name.endswith(".pyc") or "/published/" in name for name in names)
 
 
 def test_a_wheel_built_from_the_sdist_holds_the_same(wheel, tmp_path):
     assert contents(build(tmp_path)) == contents(wheel)
 
 
-def test_the_wheel_finds_its_configs_outside_the_checkout(wheel, tmp_path):
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "a site")
-    script = "from layerbench.harness import expand; print(expand.__file__); assert expand.expand([]).cases"
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "a site", text=True)
-    assert Path(output.strip()).is_relative_to(tmp_path)
+@pytest.fixture(scope="module")
+def site(wheel, tmp_path_factory):
+    """The wheel alone, installed in front of this environment's packages."""
+    folder = tmp_path_factory.mktemp("installed") / "a site"
+    subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "-t", folder, wheel], check=True)
+    return folder
+
+
+@pytest.fixture
+def installed(site, tmp_path, monkeypatch):
+    """Runs the installed command, or Python, in a folder with spaces in its name and with an empty home."""
+    (folder := tmp_path / "my work").mkdir()
+    monkeypatch.chdir(folder)
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("LAYERBENCH_CACHE", "XDG_CACHE_HOME")
+    }
+    environment = inherited | {"PYTHONPATH": str(site), "HOME": str(tmp_path / "a home"), "COLUMNS": "300"}
+
+    def call(*arguments, program=site / "bin/layerbench"):
+        return subprocess.check_output([program, *arguments], env=environment, text=True)
+
+    assert call("-c", "import layerbench; print(layerbench.__file__)", program=sys.executable).startswith(str(site))
+    return call
+
+
+def test_the_installed_wheel_trains_predicts_exports_and_measures(installed):
+    installed("train", "epochs=1", "task.sequences=40", "task.seq_length=3", "impl=numpy", "out=a model")
+    model = "a model/model.safetensors"
+    np.save("my inputs.npy", np.ones((5, 3, 2)))
+    installed("export", model, "-o", "a copy.safetensors")
+    outputs = [installed("predict", path, "my inputs.npy", "--impl", "numpy") for path in (model, "a copy.safetensors")]
+    assert outputs[0] == outputs[1] and np.isfinite(np.loadtxt(outputs[0].splitlines())).sum() == 5
+    installed("run", "-m", f"workload.path={model}", "impl=numpy,scan", *QUICKLY, "out=a run")
+    assert list(pd.read_csv("a run/results.csv").status) == ["ok", "ok"]
+    assert "<img" in Path("a run/report.html").read_text()
+
+
+def test_the_installed_doctor_examines_this_machine_without_importing_a_framework(installed):
+    script = "import sys; from layerbench.cli import main; main(['doctor']); print(*sys.modules)"
+    *lines, modules = installed("-c", script, program=sys.executable).splitlines()
+    assert not {"cupy", "jax", "tensorflow", "torch"} & set(modules.split())
+    sound = dict(re.findall(r"^ (.+?) +ok +(.*)", "\n".join(lines), re.MULTILINE))
+    libraries = {"CUDA", "CuPy", "NVRTC", "cuBLAS", "cuDNN", "cudnn-frontend", "h5py"}
+    assert {"numpy on cpu", "scan on cpu", "jax on cpu", "cache", *libraries} <= set(sound), lines
+    assert sound["jax on cpu"].startswith("jax ") and sound["cuDNN"].startswith("9.")
+    assert ("cudnn on gpu" in sound) == ("GPU" in sound)
 
 
 @pytest.mark.parametrize(

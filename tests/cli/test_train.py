@@ -20,6 +20,7 @@ from layerbench import Model
 from layerbench.cli.train_config import read_config
 from layerbench.models.tasks import mnist
 from layerbench.models.tasks.download import Download
+from support.digits import digits, idx
 
 PAGE = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
 TINY = ("task.sequences=40", "task.seq_length=4", "epochs=2")
@@ -38,20 +39,6 @@ def metrics(out):
 
 def listed(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
-
-
-def idx(array):
-    return struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
-
-
-def digits():
-    """Ten classes, each a bright band at its own height."""
-    files = {}
-    for part, count in (("train", 40), ("t10k", 10)):
-        labels = np.arange(count) % 10
-        images = np.repeat(255 * (np.arange(28) // 3 == labels[:, None])[:, :, None], 28, axis=2)
-        files |= {f"{part}-images-idx3-ubyte": idx(images), f"{part}-labels-idx1-ubyte": idx(labels)}
-    return files
 
 
 def write_all(folder, files):

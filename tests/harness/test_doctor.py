@@ -1,6 +1,4 @@
 import io
-import json
-import subprocess
 import sys
 import tomllib
 from contextlib import nullcontext
@@ -19,12 +17,6 @@ from layerbench.impls.base import Unavailable
 
 EXTRAS = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 CUDA_12, CUDA_13 = ["cupy-cuda12x", "nvidia-cudnn-cu12"], ["cupy_cuda13x", "jax-cuda13-plugin"]
-REAL = """
-import json, sys
-from layerbench.harness.doctor import diagnose
-findings = {finding.subject: vars(finding) for finding in diagnose()}
-print(json.dumps([findings, sorted({"cupy", "jax", "tensorflow", "torch"} & set(sys.modules))]))
-"""
 
 
 @pytest.fixture
@@ -53,16 +45,6 @@ def not_installed(monkeypatch, framework):
     with pytest.raises(Unavailable) as raised:
         frameworks.import_framework(framework)
     return {framework: str(raised.value)}
-
-
-def test_this_machine_is_diagnosed_without_importing_a_framework():
-    child = subprocess.run([sys.executable, "-c", REAL], capture_output=True, text=True, check=True)
-    findings, imported = json.loads(child.stdout)
-    assert imported == []
-    for subject in ("numpy on cpu", "scan on cpu", "jax on cpu", "CuPy", "NVRTC", "cuBLAS", "cuDNN", "CUDA", "cache"):
-        assert findings[subject]["state"] == "ok", findings[subject]
-    assert findings["jax on cpu"]["detail"].startswith("jax ") and findings["cuDNN"]["detail"].startswith("9.")
-    assert (findings["cudnn on gpu"]["state"] == "ok") == (findings["GPU"]["state"] == "ok")
 
 
 def test_a_sound_machine_has_nothing_to_mend(examine):
@@ -105,6 +87,17 @@ def test_a_pytorch_that_cannot_use_the_gpu_is_removed_first(examine):
 def test_cudnn_needs_its_library_where_scan_needs_only_cupy(examine):
     findings = examine(CUDA_13, broken=["cuDNN"])
     assert (findings["cudnn on gpu"].command, findings["scan on gpu"].state) == ('pip install ".[cuda13]"', "ok")
+
+
+def test_a_missing_frontend_is_mended_by_the_extra(examine):
+    finding = examine(CUDA_13, broken=["cudnn-frontend"])["cudnn-frontend"]
+    assert (finding.state, finding.command) == ("problem", 'pip install ".[cuda13]"')
+
+
+def test_without_h5py_keras_files_are_a_problem(examine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    finding = examine()["h5py"]
+    assert finding.state == "problem" and "Keras" in finding.detail and "h5py" in finding.command
 
 
 def test_tensorflow_under_cuda_13_is_sent_to_another_environment(examine):

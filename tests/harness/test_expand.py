@@ -157,7 +157,7 @@ def test_the_seed_does_not_change_the_work():
     assert networks[0] == networks[1]
 
 
-texts = st.text(st.characters(codec="utf-8", exclude_characters="$?\0") | st.sampled_from("\\'\" ,=[]"), max_size=8)
+texts = st.text(st.characters(codec="utf-8", exclude_characters="$?\0") | st.sampled_from("\\'\" ,=[]/-."), max_size=8)
 plain_values = texts | st.integers() | st.booleans() | st.none() | st.floats(allow_nan=False, allow_infinity=False)
 
 
@@ -190,6 +190,24 @@ def test_any_value_reads_back_as_it_was_written(value):
 def test_a_cases_command_gives_the_same_case(keys, impl):
     (case,) = expand([f"{key}={override_text(value)}" for key, value in (keys | impl).items()]).cases
     assert rerun(case) == case
+
+
+@pytest.mark.parametrize(
+    ("value", "spelt"),
+    [
+        ("../a-b/c.h5", "++impl.option=../a-b/c.h5"),
+        ("/1e5", "++impl.option=/1e5"),
+        ("a b", """'++impl.option="a b"'"""),
+    ],
+)
+def test_a_command_spells_a_path_plainly(value, spelt):
+    (case,) = expand(["workload=rnn", "impl._target_=my.Class", f"+impl.option={override_text(value)}"]).cases
+    assert f" {spelt} " in case.command() and rerun(case) == case
+
+
+def test_a_task_is_sent_to_the_command_that_takes_it():
+    with pytest.raises(UsageError, match="layerbench train"):
+        expand(["task=mnist"])
 
 
 def test_a_users_sweep_crosses_rows_axes_and_impls(tmp_path):
