@@ -1,66 +1,181 @@
-"""The manual's examples run, and its reference is whole."""
+"""The manual's examples run, its links lead somewhere, and its reference is whole."""
 
 import dataclasses
+import os
 import re
-import shlex
+import subprocess
+import tomllib
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import layerbench as package
-from layerbench.conf import schema
+from layerbench.cli import COMMANDS
+from layerbench.conf import schema, train_schema
+from layerbench.harness import records, schedule
 from layerbench.harness.compose import composer_for
 from layerbench.harness.expand import expand
+from layerbench.impls.base import Plan
 from layerbench.reports.table import COLUMNS
-from support.runs import QUICKLY, SMALL, write
+from support import manual
+from support.manual import PAGES, ROOT
+from support.manual_files import provide
+from support.runs import QUICKLY, write
 
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "sh")).splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("layerbench run")]
-
-
-def test_the_worked_implementation_is_verified_and_timed(layerbench):
-    page = "docs/own-implementation.md"
-    write(".", "my_rnn.py", *blocks(page, "python"))
-    write("mine", "impl/my_rnn.yaml", *blocks(page, "yaml"))
-    for out, command in zip("ab", commands(page), strict=True):
-        assert layerbench(*command, *SMALL, *QUICKLY, f"out={out}").code == 0
-    rows = pd.concat(pd.read_csv(f"{out}/results.csv") for out in "ab")
-    assert sorted(rows.impl) == ["custom", "custom", "my_rnn", "scan"]
-    assert set(rows.status) == {"ok"}
+SMALL = {"seq_length": 4, "batch_size": 2, "hidden_size": 8}
+ONE_SETTING = {"dtype": "fp32", "mode": "forward"}
+FOR_A_GPU = set(composer_for(()).options("sweep")) - {"quick", "table"}
+TESTED_ELSEWHERE = {
+    "layerbench doctor": "tests/test_packaging.py",
+    "layerbench report .asv": "tests/benchmarks/test_asv.py",
+    "asv ": "tests/benchmarks/test_asv.py",
+    "python -m asv ": "tests/benchmarks/test_asv.py",
+    "python -m venv ": "tests/harness/test_interpreters.py",
+    "pip install jax": "tests/harness/test_interpreters.py",
+    "apt-get install slurm": "tests/cli/test_slurm.py",
+}
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
 
-def test_the_commands_and_sweeps_in_the_manual_have_no_invalid_case(layerbench):
-    for name, text in zip(("decoder", "sizes"), blocks("docs/sweeps.md", "yaml"), strict=True):
-        write("mine", f"sweep/{name}.yaml", text)
-    assert len(expand(["sweep=sizes"], ["mine"]).cases) == 4
-    write(".", "shapes.csv", *blocks("docs/sweeps.md", "csv"))
-    for kind, header in re.findall(r"\| `deepbench_(\w+)` \| `(.*?)`", (ROOT / "docs/sweeps.md").read_text()):
-        row = re.sub(r"\b(?!cell)\w+", "1", header).replace("cell", "vanilla")
-        write(".", f"{kind}_train_problems.csv", f"{header}\n{row}\n")
-    for command in (*commands("README.md"), *commands("docs/sweeps.md")):
-        result = layerbench(*command, "--dry-run")
-        assert result.code == 0, result.err
-        assert "invalid" not in result.out
+def run(layerbench, words):
+    """Unless it is for a GPU, it is measured: small, briefly, and on NumPy in place of a race."""
+    keys = dict(word.split("=", 1) for word in words if "=" in word)
+    folders = [folder for option, folder in pairwise(words) if option == "--config-dir"]
+    pins = [f"{key}={value}" for key, value in ONE_SETTING.items() if "sweep" in keys and key not in keys]
+    cases = []
+    if "--dry-run" not in words and keys.get("sweep") not in FOR_A_GPU:
+        cases = expand([*(word for word in words if "=" in word), *pins, "device=cpu"], folders, "-m" in words).cases
+        assert not any(case.invalid for case in cases)
+    if not any(case.framework for case in cases):
+        planned = layerbench("run", *words, *pins, "--dry-run")
+        assert planned.code == 0 and "invalid" not in planned.out, planned
+        return
+    sizes = {f"workload.{key}": size for key, size in SMALL.items() if all(c.workload.values.get(key) for c in cases)}
+    keys = sizes | (ONE_SETTING if pins else {}) | {"out": f"runs/{len(list(Path().glob('runs/*')))}"} | keys
+    keys |= dict(key.split("=") for key in QUICKLY)
+    if {case.framework for case in cases} != {"numpy"}:
+        keys["impl"] = "numpy"
+    if keys.get("sweep") == "quick":
+        keys["workload.cell"] = "gru"
+    options = [word for word in words if "=" not in word]
+    measured = layerbench("run", *options, *(f"{key}={value}" for key, value in keys.items()))
+    assert measured.code == 0, measured
+    assert set(pd.read_csv(f"{keys['out']}/results.csv").status) == {"ok"}
 
 
-def test_the_python_example_runs(capsys):
-    exec(*blocks("docs/sweeps.md", "python"), {})
-    assert "NaN" not in capsys.readouterr().out
+def call(layerbench, command, words):
+    if command == "run":
+        return run(layerbench, words)
+    if command == "train":
+        # With a path, MNIST is not downloaded.
+        data = ["task.path=digits"] if "task=mnist" in words else [] if words else ["task.sequences=40"]
+        provide(data)
+        words = [*words, *data, "epochs=1"]
+    result = layerbench(command, *(path for word in words for path in (Path().glob(word) if "*" in word else [word])))
+    # Times this short may get any verdict.
+    assert result.code in ((0, 1, 3) if command in ("compare", "replay") else (0,)), result
+    for option, path in pairwise(words):
+        assert option not in ("-o", "--plot", "--html", "--markdown") or Path(path).exists()
 
 
-def test_the_reference_lists_every_key_column_and_public_name():
-    groups = [("", schema.RunSchema), ("timing.", schema.TimingSchema)]
-    groups += [("workload.", workload) for workload in schema.WORKLOADS.values()]
-    keys = {prefix + field.name for prefix, group in groups for field in dataclasses.fields(group)}
-    keys |= {f"impl.{f.name}" for impl in schema.ImplSchema.__subclasses__() for f in dataclasses.fields(impl)}
-    names = {*keys, *COLUMNS, *package.__all__, *composer_for(()).options("impl")}
-    listed = set(re.findall(r"`([\w.]+)[`(]", (ROOT / "docs/reference.md").read_text()))
-    assert names - listed == {"timing", "impl._target_", "impl.frameworks"} - listed
+def check(words, venv):
+    """What installs, or takes minutes or a GPU, is held to the files and names that it needs."""
+    match words:
+        case ["make", *arguments]:
+            bare = {"PATH": os.environ["PATH"]}
+            command = ["make", "--dry-run", *arguments, f"VENV={venv}"]
+            subprocess.run(command, cwd=ROOT, env=bare, check=True, stdout=subprocess.DEVNULL)
+        case ["python" | "pytest", script, *arguments] if script.endswith(".py"):
+            source = (ROOT / script).read_text()
+            assert words[0] == "pytest" or all(f'"{one}"' in source for one in arguments if one.startswith("--"))
+        case ["pip", "install", requirement]:
+            assert set(re.search(r"\[(.*)\]", requirement)[1].split(",")) <= set(EXTRAS)
+        case _:
+            assert words == ["wait"], f"Nothing tests {words}. Teach this file to."
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(block.language for block in manual.blocks(page))])
+def test_a_pages_examples_run_in_order(page, layerbench, monkeypatch, tmp_path):
+    monkeypatch.setenv("LAYERBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path)
+    # Measuring the machine's rates for each run would be most of the time.
+    monkeypatch.setattr(schedule._Scheduler, "_with_floor", lambda _, record: record)
+    if page == "docs/pytorch.md":
+        monkeypatch.setattr(pytest.importorskip("torch").nn.Module, "cuda", lambda module: module)
+    names = {}
+    for block in manual.blocks(page):
+        if block.path:
+            write(".", block.path, block.text)
+            if block.path.startswith("mine/sweep/"):
+                cases = expand([f"sweep={Path(block.path).stem}"], ["mine"]).cases
+                assert len(cases) > 1 and not any(case.invalid for case in cases)
+        elif block.language == "python":
+            exec(block.text, names)
+        elif block.language:
+            assert block.language == "sh", f"Name this block's file in the paragraph before it:\n{block.text}"
+            for variables, (program, *words) in manual.commands(block.text):
+                words = [Path(program).name, *words]
+                words = words[4:] if words[:4] == ["python", "-m", "pdb", "-m"] else words
+                if " ".join(words).startswith(tuple(TESTED_ELSEWHERE)):
+                    continue
+                with monkeypatch.context() as patch:
+                    for name, value in variables.items():
+                        patch.setenv(name, value)
+                    if words[0] == "layerbench":
+                        provide(words)
+                        call(layerbench, words[1], words[2:])
+                    else:
+                        check(words, tmp_path / "venv")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for link in manual.links(page):
+        file, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists() and (not anchor or anchor in manual.anchors(target)), link
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) <= set(manual.links("README.md"))
+
+
+def keys(prefix, *classes):
+    return {prefix + field.name for one in classes for field in dataclasses.fields(one)}
+
+
+def listed(page):
+    return set(re.findall(r"`([\w.]+)[`(]", manual.read(page)))
+
+
+def test_the_reference_lists_every_key_column_field_variable_and_public_name():
+    names = {*COLUMNS, *package.__all__, *composer_for(()).options("impl"), *schema.WORKLOADS}
+    names |= keys("", schema.RunSchema) - {"timing"} | keys("timing.", schema.TimingSchema)
+    names |= keys("workload.", *schema.WORKLOADS.values()) | keys("sweep.", schema.SweepSchema)
+    names |= keys("impl.", *schema.ImplSchema.__subclasses__())
+    names |= keys("", records.Record, records.Process, records.GpuState, records.Trace, records.Machine, Plan)
+    for folder in ("benchmarks", "conf", "harness", "impls", "models", "reports", "tests"):
+        for path in (ROOT / folder).rglob("*.py"):
+            names.update(re.findall(r'(?:environ\.get\(|flag\(.*)"((?:LAYERBENCH|FLAGS)_\w+)"', path.read_text()))
+    assert not names - listed("docs/reference.md")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_reference_lists_every_option(command, layerbench, capsys):
+    try:
+        text = layerbench(command, "--help").out
+    except SystemExit:
+        text = capsys.readouterr().out
+    reference = manual.read("docs/reference.md")
+    (row,) = re.findall(rf"^\| `layerbench {command}\b.*", reference, re.MULTILINE)
+    options = set(re.findall(r"--[\w-]+", text)) - {"--help", "--out", "--output"}
+    assert options <= set(re.findall(r"--[\w-]+", reference if command == "run" else row))
+
+
+def test_every_sweep_and_every_key_of_train_is_described():
+    described = {name for page in PAGES for name in re.findall(r"[`=](\w+)\b", manual.read(page))}
+    assert set(composer_for(()).options("sweep")) <= described
+    wanted = keys("", train_schema.TrainSchema) - {"task"} | keys("task.", *train_schema.TASKS.values())
+    assert wanted <= listed("docs/training.md")
