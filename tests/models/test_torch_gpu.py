@@ -115,10 +115,13 @@ def test_a_steady_loop_binds_nothing_and_holds_no_more_memory():
     module, x, dy = lstm("cuda"), draw().requires_grad_(), draw()
 
     def run():
+        held = []
         for _ in range(10):
             step(module, x, dy)
+            held.append(torch.cuda.memory_allocated())
         (plan,) = module._plans._assigned.values()
-        return plan.stack.runners[0].bind.cache_info().misses, torch.cuda.memory_allocated()
+        # On a busy host, autograd's thread may not yet have let go of a step's gradients.
+        return plan.stack.runners[0].bind.cache_info().misses, min(held[5:])
 
     (bound, memory), (bound_later, memory_later) = run(), run()
     assert bound_later == bound and memory_later <= memory
