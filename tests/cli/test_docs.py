@@ -7,8 +7,8 @@ import subprocess
 import tomllib
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
-import pandas as pd
 import pytest
 
 import layerbench as package
@@ -60,9 +60,11 @@ def run(layerbench, words):
     if keys.get("sweep") == "quick":
         keys["workload.cell"] = "gru"
     options = [word for word in words if "=" not in word]
-    measured = layerbench("run", *options, *(f"{key}={value}" for key, value in keys.items()))
+    # Drawing would take longer than measuring, and the manual's `report` commands do it.
+    with patch("layerbench.reports.write.write_report"):
+        measured = layerbench("run", *options, *(f"{key}={value}" for key, value in keys.items()))
     assert measured.code == 0, measured
-    assert set(pd.read_csv(f"{keys['out']}/results.csv").status) == {"ok"}
+    assert {record.status for record in records.load_run(Path(keys["out"])).records} == {"ok"}
 
 
 def call(layerbench, command, words):
@@ -120,9 +122,9 @@ def test_a_pages_examples_run_in_order(page, layerbench, monkeypatch, tmp_path):
                 words = words[4:] if words[:4] == ["python", "-m", "pdb", "-m"] else words
                 if " ".join(words).startswith(tuple(TESTED_ELSEWHERE)):
                     continue
-                with monkeypatch.context() as patch:
+                with monkeypatch.context() as scope:
                     for name, value in variables.items():
-                        patch.setenv(name, value)
+                        scope.setenv(name, value)
                     if words[0] == "layerbench":
                         provide(words)
                         call(layerbench, words[1], words[2:])
