@@ -54,6 +54,7 @@ def run(layerbench, words):
         return
     sizes = {f"workload.{key}": size for key, size in SMALL.items() if all(c.workload.values.get(key) for c in cases)}
     keys = sizes | (ONE_SETTING if pins else {}) | {"out": f"runs/{len(list(Path().glob('runs/*')))}"} | keys
+    keys |= {key: size for key, size in sizes.items() if "," not in str(keys[key])}
     keys |= dict(key.split("=") for key in QUICKLY)
     if {case.framework for case in cases} != {"numpy"}:
         keys["impl"] = "numpy"
