@@ -13,6 +13,7 @@ from layerbench.reports.rows import Row
 TITLE = "cuDNN's flags"
 LIMIT = "workspace_limit_mb"
 FLAGS = (LIMIT, "exhaustive_search", "deterministic", "batchnorm_spatial_persistent")
+CACHED_SEARCH = "A search that an earlier run made is only read back. To time it, name an empty LAYERBENCH_CACHE."
 
 
 def limit(row: Row) -> int:
@@ -110,4 +111,4 @@ def grids(contests: Sequence[Contest]) -> Iterator[Grid]:
             "search (s)",
             "compile (s)",
         ]
-        yield Grid(words.question(contest.case), header, cells, f"{contest.setting}.")
+        yield Grid(words.question(contest.case), header, cells, f"{contest.setting}. {CACHED_SEARCH}")
