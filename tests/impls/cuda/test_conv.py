@@ -17,7 +17,7 @@ from layerbench.impls.engine.nvrtc import compile_file
 from layerbench.impls.engine.op import Setting
 from layerbench.impls.examples import make_example
 from layerbench.impls.layers import Dense
-from support.emulator import EmulatedBackend, emulated_engine, needs_compiler
+from support.emulator import ATTRIBUTES, EmulatedBackend, emulated_engine, needs_compiler
 from support.networks import FUSED, MLPS, NETWORKS
 
 pytestmark = needs_compiler
@@ -66,6 +66,13 @@ def test_a_narrow_mlp_is_one_kernel(name, dtype):
 def test_a_few_rows_have_a_kernel_of_their_own(dtype):
     (stage,) = run(replace(MLPS["odd"], input_shape=(11, 301)), dtype, "forward").stages
     assert stage.op.launch.kernel == "mlp_few_rows"
+
+
+def test_before_hopper_an_mlp_takes_mma_and_less_shared_memory(monkeypatch):
+    monkeypatch.setitem(ATTRIBUTES, "major", 8)
+    monkeypatch.setitem(ATTRIBUTES, "shared_bytes", 99 << 10)
+    (stage,) = run(replace(MLPS["wide"], input_shape=(530, 16)), "tf32", "forward").stages
+    assert stage.op.launch.defines["WARPGROUPS"] == 0
 
 
 def test_a_row_of_nan_spoils_no_other_row_of_an_mlp():
