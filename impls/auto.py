@@ -18,15 +18,15 @@ from layerbench.impls.cudnn import Cudnn
 from layerbench.impls.cudnn.descriptors import ALGORITHMS
 from layerbench.impls.cudnn.library import cudnn_version
 from layerbench.impls.cudnn.rnn import CudnnRnn
-from layerbench.impls.engine.backend import open_backend
-from layerbench.impls.engine.chain import MakeOp, make_ops
+from layerbench.impls.engine.chain import MakeOp, Stage
 from layerbench.impls.engine.cublas import cublas_version
-from layerbench.impls.engine.engine import Engine, EngineImplementation
+from layerbench.impls.engine.engine import Engine, EngineImplementation, search_ahead
 from layerbench.impls.engine.gpu import gpu_identity
 from layerbench.impls.engine.nvrtc import read_source
 from layerbench.impls.engine.op import Op, Setting
+from layerbench.impls.engine.rounding import next_power_of_two
 from layerbench.impls.examples import draw, solve
-from layerbench.impls.layers import RNN, BatchNorm, Network, Pooling
+from layerbench.impls.layers import RNN, BatchNorm, Layer, Network, Pooling
 from layerbench.impls.ranking import prepare, rank
 from layerbench.impls.scan import Scan
 from layerbench.impls.scan.rnn import ScanRnn
@@ -34,6 +34,8 @@ from layerbench.impls.timer import Sampling
 
 TRIAL_S = 0.02
 SOURCES = sorted(FilePath(__file__).with_name("cuda").rglob("*.cu"))
+NAMED_LAYERS = 3
+"""Of those that one op fuses, in the note on what was chosen."""
 CPU_REFERENCE_WORK = 1e8
 """Multiplications up to which NumPy has the reference before CuPy would have compiled its own kernels."""
 
@@ -49,21 +51,17 @@ class Path:
 PATHS: dict[str, Path] = {
     "cuda": Path(Cuda, Cuda().make_op),
     "cuda unfused": Path(partial(Cuda, fuse=False), Cuda(fuse=False).make_op),
-    "cudnn": Path(partial(Cudnn, exhaustive_search=True), lambda one: Cudnn(exhaustive_search=True).make_op(one)),
+    "cudnn": Path(partial(Cudnn, exhaustive_search=True), Cudnn(exhaustive_search=True).make_op),
     **{f"cudnn {name}": Path(partial(Cudnn, name), partial(CudnnRnn, algorithm=name)) for name in ALGORITHMS},
     "scan": Path(partial(Scan, "full"), partial(ScanRnn, fusion="full")),
 }
 RNN_PATHS = ("cuda", *(f"cudnn {name}" for name in ALGORITHMS), "scan")
 
 
-def length_bucket(steps: int) -> int:
-    """Lengths share a choice up to the next power of two."""
-    return 1 << (steps - 1).bit_length()
-
-
 def _key(problem: Problem, graph: bool, among: Sequence[str]) -> list[Any]:
     network, shape = problem.network, problem.network.input_shape
-    bucketed = (length_bucket(shape[0]), *shape[1:]) if len(shape) == 3 else shape
+    # Lengths share a choice up to the next power of two.
+    bucketed = (next_power_of_two(shape[0]), *shape[1:]) if len(shape) == 3 else shape
     work = [repr(network.layers), bucketed, network.lengths is not None, problem.mode]
     try:
         cudnn = cudnn_version()
@@ -114,6 +112,14 @@ def _paths_for(setting: Setting[Any], span: int) -> Sequence[str]:
     return ["cuda", "cudnn", "cuda unfused"] if span > 1 else ["cuda", "cudnn"]
 
 
+def _describe(stage: Stage, path: str, layers: Sequence[Layer]) -> str:
+    if len(layers) == 1:
+        return path
+    covered = layers[stage.index : stage.index + stage.op.span]
+    names = " + ".join(type(layer).__name__ for layer in covered[:NAMED_LAYERS])
+    return f"{path} for {names} …" if len(covered) > NAMED_LAYERS else f"{path} for {names}"
+
+
 @dataclass(frozen=True)
 class Auto(EngineImplementation):
     """`paths` names a path for each op. It is what a search gives, and not an option of the config."""
@@ -159,18 +165,14 @@ class Auto(EngineImplementation):
         return make_op
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
-        taken, backend = list[str](), open_backend("gpu", problem.dtype, problem.seed)
-        wants_dx = problem.mode == "forward_backward" and not problem.network.takes_tokens
-        make_ops(backend, problem.network_before_loss, self._op_maker(taken), problem.training, wants_dx)
+        taken: list[str] = []
+        search_ahead(problem, self._op_maker(taken))
         return [{"paths": taken}]
 
     def prepare(self, problem: Problem) -> Prepared:
         taken: list[str] = []
         engine = Engine(problem, self._op_maker(taken), self.graph)
-        layers, chosen = problem.network.layers, []
-        for stage, path in zip(engine.stages, taken, strict=True):
-            names = " + ".join(type(layer).__name__ for layer in layers[stage.index : stage.index + stage.op.span][:3])
-            if not stage.idle:
-                chosen.append(f"{path} for {names}{' …' * (stage.op.span > 3)}" if len(layers) > 1 else path)
+        stages = zip(engine.stages, taken, strict=True)
+        chosen = [_describe(stage, path, problem.network.layers) for stage, path in stages if not stage.idle]
         engine.remarks.append(f"auto chose {', '.join(chosen)}.")
         return engine

@@ -6,15 +6,13 @@ from typing import Any
 
 from layerbench.impls.base import Prepared, Problem, Unsupported
 from layerbench.impls.cuda.basic import make_basic_op
+from layerbench.impls.cuda.chip import current_chip
 from layerbench.impls.cuda.conv.op import ConvOp, Kernel, no_tensor_cores
-from layerbench.impls.cuda.conv.tiling import Chip
 from layerbench.impls.cuda.conv.work import Product, Work
 from layerbench.impls.cuda.mlp.op import MlpOp, fusable_levels
 from layerbench.impls.cuda.persistent import make_rnn_op, rnn_refusal
 from layerbench.impls.engine import driver
-from layerbench.impls.engine.chain import make_ops
-from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers
-from layerbench.impls.engine.gpu import GpuBackend
+from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers, search_ahead
 from layerbench.impls.engine.op import Op, Setting
 from layerbench.impls.layers import RNN, Dense
 
@@ -55,9 +53,7 @@ class Cuda(EngineImplementation):
             raise Unsupported("Our kernels need compute capability 8.0 or later. Try impl=cudnn.")
         if isinstance(setting.layer, RNN):
             return make_rnn_op(setting, self.clusters)
-        chip = Chip(
-            driver.attribute("multiprocessors"), driver.attribute("shared_bytes"), driver.attribute("major") == 9
-        )
+        chip = current_chip()
         whole = self.fuse and self.kernel in ("best", "tensor_core") and isinstance(setting.layer, Dense)
         if whole and (levels := fusable_levels(setting)):
             return MlpOp(setting, levels, chip)
@@ -67,7 +63,7 @@ class Cuda(EngineImplementation):
         """RNNs' tilings are searched for here and kept on disk, so that the measured process only reads them."""
         if not problem.network.recurrent:
             return []
-        make_ops(GpuBackend(problem.dtype, problem.seed), problem.network, self.make_op, problem.training, True)
+        search_ahead(problem, self.make_op)
         return [{}]
 
     def prepare(self, problem: Problem) -> Prepared:

@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from layerbench.impls.cuda.tiling import Geometry, divide_up
+from layerbench.impls.cuda.tiling import Geometry
+from layerbench.impls.engine.rounding import divide_up
 
 
 @dataclass(frozen=True)
 class Costs:
     """Cycles, fitted to the timings of many tilings on an H100 and an H200 by benchmarks/fit_costs.py."""
 
+    # Multiplying, and handing the sums over.
     product: float = 53
     mma: float = 8.5
     fma: float = 1.1
@@ -19,12 +21,15 @@ class Costs:
     sum_kib: float = 29
     sent_sum_kib: float = 67
     send: float = 3.5
+    # The cell warps' work.
     cell: float = 120
     cell_repeat: float = 100
     source: float = 3.8
     chores: float = 240
+    # The vector's travel within a cluster.
     cluster: float = 220
     piece: float = 0.93
+    # Its travel on the global route.
     ring: float = 580
     poll: float = 240
     early_poll: float = 620
@@ -53,19 +58,14 @@ def _multiplying(geometry: Geometry, costs: Costs) -> float:
     if tiling.split == 1:
         return costs.product + arithmetic + costs.sum_kib * sum_kib
     runs = geometry.tiles * (1 if geometry.tiles % 2 == 0 and geometry.own % 4 == 0 else 2)
-    return (
-        costs.product
-        + arithmetic
-        + costs.sent_sum_kib * sum_kib
-        + costs.send * runs * min(tiling.rows, 2) * geometry.columns
-    )
+    sending = costs.send * runs * min(tiling.rows, 2) * geometry.columns
+    return costs.product + arithmetic + costs.sent_sum_kib * sum_kib + sending
 
 
 def cycles(geometry: Geometry, costs: Costs = Costs()) -> float:
     work, tiling = geometry.work, geometry.tiling
-    repeats = divide_up(geometry.cells, 32 * geometry.registers.cell_warps) * (
-        1.3 if geometry.registers.cell_warps > 4 else 1
-    )
+    cell_warps = geometry.registers.cell_warps
+    repeats = divide_up(geometry.cells, 32 * cell_warps) * (1.3 if cell_warps > 4 else 1)
     multiplying = _multiplying(geometry, costs)
     stepping = costs.cell + repeats * (costs.cell_repeat + costs.source * geometry.sources * (1 + (work.takes > 1)))
     travel = costs.cluster * (tiling.cluster > 1)

@@ -98,13 +98,8 @@ class PersistentKernel:
                 assert buffers.rings is not None
                 yield backend.fill_bytes(buffers.rings[: count * geometry.ring_bytes], 0xFF)
             grid, block = [self.tiling.blocks, count], [geometry.threads]
-            yield self._kernel.bind(
-                backend.stream,
-                grid,
-                block,
-                (steps, self.work.batch, first, self.tiling.hold, *pointers),
-                options=self._options,
-            )
+            arguments = (steps, self.work.batch, first, self.tiling.hold, *pointers)
+            yield self._kernel.bind(backend.stream, grid, block, arguments, options=self._options)
 
     def bias_gradients(self, sums: Array, input_bias: Array | None, recurrent_bias: Array | None) -> Call:
         parts, count = sums.shape

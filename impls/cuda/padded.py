@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from layerbench.impls.cuda.rnn import both_directions, make_layout
-from layerbench.impls.cuda.tiling import round_up
 from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Buffer, Op, Setting, Tensors
+from layerbench.impls.engine.rounding import round_up
 from layerbench.impls.layers import RNN, Shape, prefixed, under
 
 WORTHWHILE_WORK = 2e8
@@ -79,18 +79,17 @@ class PaddedRnn(Op):
 
     def _copy_weights(self, narrow: Array, wide: Array, widening: bool) -> Calls:
         layer = self._setting.layer
+        gates = layer.directions * layer.gates
         for depth in range(layer.num_layers):
-            views = (
-                both_directions(self.layout, narrow, depth, layer),
-                both_directions(self._inner.layout, wide, depth, layer),
-            )
-            for kind in (kind for kind, view in views[0].items() if view is not None):
-                gates, parts = (
-                    layer.directions * layer.gates,
-                    layer.directions if depth and kind == "input_kernel" else 1,
-                )
-                pair = [view.reshape(gates, len(view) // gates, parts, -1) for view in (views[0][kind], views[1][kind])]
-                yield self._backend.resize(*pair[:: -1 if widening else 1])
+            own = both_directions(self.layout, narrow, depth, layer)
+            padded = both_directions(self._inner.layout, wide, depth, layer)
+            for kind in own:
+                if own[kind] is None:
+                    continue
+                # Above the first layer, the inputs are the directions' outputs, and each has its own padding.
+                parts = layer.directions if depth and kind == "input_kernel" else 1
+                small, large = (one.reshape(gates, len(one) // gates, parts, -1) for one in (own[kind], padded[kind]))
+                yield self._backend.resize(large, small) if widening else self._backend.resize(small, large)
 
     def forward(self, tensors: Tensors) -> Calls:
         wide = self._widened(tensors)

@@ -4,18 +4,9 @@ from collections.abc import Iterator
 from itertools import product
 
 from layerbench.impls.cuda.cost import cycles
-from layerbench.impls.cuda.tiling import (
-    MAX_CHUNKS,
-    MAX_REGISTERS,
-    Geometry,
-    Limits,
-    Recurrence,
-    Route,
-    Tiling,
-    divide_up,
-    round_up,
-)
+from layerbench.impls.cuda.tiling import MAX_CHUNKS, MAX_REGISTERS, Geometry, Limits, Recurrence, Route, Tiling
 from layerbench.impls.dtypes import ITEM_BYTES
+from layerbench.impls.engine.rounding import divide_up, round_up
 from layerbench.impls.layers import GATES
 
 MAX_SLICE_BYTES = 192 << 10

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from layerbench.impls.cuda.launch import Buffers, PersistentKernel
-from layerbench.impls.cuda.tiling import Recurrence, round_up
+from layerbench.impls.cuda.tiling import Recurrence
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Slot, Tensors
+from layerbench.impls.engine.rounding import round_up
 from layerbench.impls.engine.stack import Level, StackedOp, rows
 from layerbench.impls.layers import RNN, Shape, under, weight_prefix
 
@@ -18,8 +19,16 @@ KINDS = ("input_kernel", "recurrent_kernel", "input_bias", "recurrent_bias")
 def recurrences(setting: Setting[RNN]) -> list[Recurrence]:
     """The forward pass, and in training the backward one."""
     layer, batch = setting.layer, setting.input_shape[1]
-    shape = (layer.cell, layer.hidden_size, batch, layer.directions, setting.backend.dtype)
-    forward = Recurrence(*shape, False, setting.training, setting.variable_lengths, layer.states)
+    forward = Recurrence(
+        layer.cell,
+        layer.hidden_size,
+        batch,
+        layer.directions,
+        setting.backend.dtype,
+        training=setting.training,
+        variable_lengths=setting.variable_lengths,
+        states=layer.states,
+    )
     return [forward, replace(forward, backward=True)] if setting.training else [forward]
 
 
@@ -31,7 +40,7 @@ def make_layout(layer: RNN, input_shape: Shape) -> Layout:
             size = round_up(size, ALIGNMENT)
             for name in (weight_prefix(depth, direction) + kind for direction in range(layer.directions)):
                 if name in shapes:
-                    slots[name] = Slot(size, shapes[name], transposed=True)
+                    slots[name] = Slot.transposed(size, shapes[name])
                     size += math.prod(shapes[name])
     return Layout(slots, size)
 
@@ -57,6 +66,7 @@ class CudaRnn(StackedOp):
         return [f"{'Backward' if k.work.backward else 'Forward'} kernel: a {k.tiling}." for k in self.kernels]
 
     def _owner(self, depth: int) -> str:
+        """The prefix of a stacked layer's scratch. In inference they all use the same."""
         return f"l{depth}." if self.setting.training else "l."
 
     def level_scratch(self, steps: int) -> Mapping[str, Buffer]:
@@ -106,17 +116,15 @@ class CudaRnn(StackedOp):
         weights = both_directions(self.layout, tensors.weights, level.depth, self.layer)
         buffers, kernel = self._buffers(level, tensors, weights), weights["input_kernel"]
         if kernel is None:
-            yield from (
-                self.backend.pointwise("copy", gate, rows(level.x)) for gate in self._each_gate(rows(buffers.gates))
-            )
+            for gate in self._each_gate(rows(buffers.gates)):
+                yield self.backend.pointwise("copy", gate, rows(level.x))
         else:
             yield self.backend.matmul(rows(buffers.gates), rows(level.x), kernel.T)
         yield from self.kernels[0].run(len(level.x), buffers)
 
     def level_backward(self, level: Level, tensors: Tensors) -> Calls:
-        weights, gradients = (
-            both_directions(self.layout, flat, level.depth, self.layer) for flat in (tensors.weights, tensors.dweights)
-        )
+        weights = both_directions(self.layout, tensors.weights, level.depth, self.layer)
+        gradients = both_directions(self.layout, tensors.dweights, level.depth, self.layer)
         backend, buffers = self.backend, self._buffers(level, tensors, weights)
         dgates = rows(buffers.gates)
         yield from self.kernels[1].run(len(level.x), buffers)

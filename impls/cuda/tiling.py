@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from layerbench.impls.dtypes import ITEM_BYTES, DType
+from layerbench.impls.engine.rounding import divide_up, round_up
 from layerbench.impls.layers import GATES, Cell
 
 Route = Literal["local", "cluster", "global"]
@@ -16,14 +17,6 @@ AHEAD = 4
 MAX_CHUNKS = 4
 REGISTER_FILE = 65536
 MAX_REGISTERS = 255
-
-
-def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return divide_up(a, b) * b
 
 
 @dataclass(frozen=True)
@@ -106,7 +99,12 @@ class Registers:
 
 
 class Geometry:
-    """The sizes that follow from a tiling on a device."""
+    """The sizes that follow from a tiling on a device.
+
+    A block's slice of the matrix is `m` × `k`, and its cells take `own` sums for each sequence, each of which is added
+    up from `sources` parts. A warp holds `tiles` of 16 outputs by `strips` of 64 bytes, and multiplies them by
+    `columns` of 8 sequences. Of all the `groups` of blocks, `resident_groups` can run at once.
+    """
 
     def __init__(self, work: Recurrence, tiling: Tiling, limits: Limits) -> None:
         self.work, self.tiling, self.limits, self.item = work, tiling, limits, ITEM_BYTES[work.dtype]

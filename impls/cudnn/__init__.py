@@ -13,9 +13,7 @@ from layerbench.impls.cudnn.ops import make_layer_op
 from layerbench.impls.cudnn.persistence import stepping_passes
 from layerbench.impls.cudnn.rnn import CudnnRnn
 from layerbench.impls.cudnn.stepwise import StepwiseRnn
-from layerbench.impls.engine.backend import open_backend
-from layerbench.impls.engine.chain import make_ops
-from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers
+from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers, search_ahead
 from layerbench.impls.engine.op import Op, Setting
 from layerbench.impls.layers import RNN, Conv
 
@@ -41,6 +39,7 @@ class Cudnn(EngineImplementation):
     transfers: Transfers = "none"
 
     def __post_init__(self) -> None:
+        # Flags checks the values.
         self._flags()
 
     def _flags(self) -> Flags:
@@ -79,9 +78,7 @@ class Cudnn(EngineImplementation):
         network = problem.network_before_loss
         searches = self.exhaustive_search and any(isinstance(layer, Conv) for layer in network.layers)
         if searches:
-            backend, make_op = open_backend("gpu", problem.dtype, 0), replace(self, algo="standard").make_op
-            wants_dx = problem.mode == "forward_backward" and not network.takes_tokens
-            make_ops(backend, network, make_op, problem.training, wants_dx)
+            search_ahead(problem, replace(self, algo="standard").make_op)
         if self.algo == "best" and network.recurrent:
             return [{"algo": algo} for algo in (["standard"] if self.stepwise else ALGORITHMS)]
         return [{}] if searches else []

@@ -51,10 +51,13 @@ class CudnnConv(SessionOp):
             self.remarks.append(f"A convolution runs its {' and '.join(apart)} apart: {why} plan that fuses.")
 
     def _fusions(self) -> list[tuple[str, ...]]:
-        activation, has_bias = self._epilogue.activation, self._epilogue.has_bias
+        """What the forward pass might fuse, from the most to nothing."""
+        activation = self._epilogue.activation
         fusions: list[tuple[str, ...]] = [("bias", activation)] if activation else []
         # Every kernel that fuses a bias can fuse a ReLU too.
-        return [*fusions, *[("bias",)] * (has_bias and activation != "relu"), ()]
+        if self._epilogue.has_bias and activation != "relu":
+            fusions.append(("bias",))
+        return [*fusions, ()]
 
     def _choose(self, works: Sequence[Work]) -> ConvPlan:
         if self._flags.exhaustive_search:

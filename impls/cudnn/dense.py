@@ -30,11 +30,10 @@ class CudnnDense(SessionOp):
         self._plans = {"forward": self._plan(replace(plain, epilogue=epilogue.steps), plain)}
         # A gradient is stored as its tensor is, so that of a flipped one is the transposed product.
         if setting.wants_dx:
-            dx = (
-                Product(dtype, k, m, n, flip_kernel, True)
-                if flip_x
-                else Product(dtype, m, k, n, False, not flip_kernel)
-            )
+            if flip_x:
+                dx = Product(dtype, k, m, n, flip_kernel, True)
+            else:
+                dx = Product(dtype, m, k, n, False, not flip_kernel)
             self._plans["data gradient"] = self._plan(dx)
         if setting.training:
             dw = Product(dtype, n, k, m, True, flip_x) if flip_kernel else Product(dtype, k, n, m, not flip_x, False)
@@ -43,6 +42,7 @@ class CudnnDense(SessionOp):
             self.remarks.append(f"A dense layer runs its {' and '.join(apart)} apart, where cuBLASLt cannot fuse.")
 
     def _plan(self, *products: Product) -> ProductPlan:
+        """For the first of these that cuBLASLt has an algorithm for."""
         for product in products:
             if plan := cublaslt.plan_product(self._lt, product):
                 self.workspace.reserve(plan.found.workspace_bytes)

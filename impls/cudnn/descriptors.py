@@ -45,17 +45,8 @@ def rnn_descriptor(
     )
     # No projection is said by giving it the hidden size: 0 is refused.
     sizes = (inputs, layer.hidden_size, layer.hidden_size, layer.num_layers)
-    call(
-        "SetRNNDescriptor_v8",
-        descriptor,
-        *modes,
-        DATA_TYPES[dtype],
-        compute,
-        MATH_TYPES[dtype],
-        *sizes,
-        dropout,
-        int(padded),
-    )
+    types = (DATA_TYPES[dtype], compute, MATH_TYPES[dtype])
+    call("SetRNNDescriptor_v8", descriptor, *modes, *types, *sizes, dropout, int(padded))
     return descriptor
 
 

@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, cast
+from typing import Any
 
 from layerbench.impls.cuda.basic.columns import column_sums, column_sums_scratch
-from layerbench.impls.engine.backend import Array, Calls, Pointwise
+from layerbench.impls.engine.backend import Array, Calls, activation_pair
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Buffer, Setting, Tensors
-from layerbench.impls.layers import Activation
-
-
-def _rows(array: Array) -> Array:
-    return array.reshape(-1, array.shape[-1])
+from layerbench.impls.engine.stack import rows
+from layerbench.impls.layers import Activation, ActivationName
 
 
 class Epilogue:
@@ -22,10 +19,11 @@ class Epilogue:
         assert isinstance(setting.backend, GpuBackend)
         self._setting, self._backend, self.has_bias = setting, setting.backend, has_bias
         following = setting.following[0] if setting.following else None
-        fuses = isinstance(following, Activation) and following.name in activations
-        self.activation: str | None = cast(Activation, following).name if fuses else None
-        self.span = 1 + fuses
-        self.steps = (*["bias"] * has_bias, *([self.activation] if self.activation else []))
+        self.activation: ActivationName | None = None
+        self.span = 1
+        self.steps: tuple[str, ...] = ("bias",) if has_bias else ()
+        if isinstance(following, Activation) and following.name in activations:
+            self.activation, self.span, self.steps = following.name, 2, (*self.steps, following.name)
 
     def scratch(self) -> Mapping[str, Buffer]:
         buffers, shape = {}, self._setting.output_shape
@@ -39,21 +37,21 @@ class Epilogue:
         return [step for step in self.steps if step not in fused]
 
     def finish(self, fused: Collection[str], y: Array, bias: Array | None) -> Calls:
-        y = _rows(y)
-        for step in self.unfused(fused):
-            if step == "bias":
-                yield self._backend.pointwise("add", y, y, bias)
-            else:
-                yield self._backend.pointwise(cast(Pointwise, step), y, y)
+        y = rows(y)
+        if self.has_bias and "bias" not in fused:
+            yield self._backend.pointwise("add", y, y, bias)
+        if self.activation and self.activation not in fused:
+            function, _ = activation_pair(self.activation)
+            yield self._backend.pointwise(function, y, y)
 
     def gradient(self, tensors: Tensors) -> Array:
         """The gradient of the product, once the calls of `backward` have run."""
         return tensors.scratch["dsum"] if self.activation else tensors.dy
 
     def backward(self, tensors: Tensors, dbias: Array | None) -> Calls:
-        dsum = _rows(self.gradient(tensors))
+        dsum = rows(self.gradient(tensors))
         if self.activation:
-            name = cast(Pointwise, f"{self.activation}_grad")
-            yield self._backend.pointwise(name, dsum, _rows(tensors.dy), _rows(tensors.y))
+            _, gradient = activation_pair(self.activation)
+            yield self._backend.pointwise(gradient, dsum, rows(tensors.dy), rows(tensors.y))
         if self.has_bias:
             yield from column_sums(self._backend, dbias, dsum, tensors.scratch["sums"])

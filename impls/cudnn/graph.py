@@ -138,8 +138,13 @@ def _describe(work: Work, target: Target) -> Any:
 
 
 def barred_notes(dtype: DType, flags: Flags) -> list[str]:
+    notes = list(INEXACT)
     # On float32 data, tensor cores mean TF32.
-    return [*INEXACT, *["TENSOR_CORE"] * (dtype == "fp32"), *["NONDETERMINISTIC"] * flags.deterministic]
+    if dtype == "fp32":
+        notes.append("TENSOR_CORE")
+    if flags.deterministic:
+        notes.append("NONDETERMINISTIC")
+    return notes
 
 
 def _barred_engines(work: Work) -> tuple[str, ...]:

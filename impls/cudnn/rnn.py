@@ -13,6 +13,7 @@ from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Slot, Tensors
+from layerbench.impls.engine.rounding import divide_up
 from layerbench.impls.layers import RNN, weight_prefix
 
 ADD_TO_GRADIENTS = 0
@@ -81,17 +82,15 @@ class CudnnRnn(Op):
                         size, start = math.prod(shapes[name]), offsets[0]
                         if start is None or list(offsets) != list(range(start, start + size, size // layer.gates)):
                             raise Unsupported(f"This cuDNN does not keep the gates of {name} together. Try impl=scan.")
-                        slots[name] = Slot(start, shapes[name], transposed=True)
-        return Layout(slots, -(-self._weight_bytes.value // ITEM_BYTES[self.backend.dtype]))
+                        slots[name] = Slot.transposed(start, shapes[name])
+        return Layout(slots, divide_up(self._weight_bytes.value, ITEM_BYTES[self.backend.dtype]))
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
-        work, reserve, shape = c_size_t(), c_size_t(), (steps, *self.setting.input_shape[1:])
-        x = sequence_descriptor(
-            shape, self.backend.dtype, [shape[0]] * shape[1] if self.setting.variable_lengths else None
-        )
-        call(
-            "GetRNNTempSpaceSizes", self._handle, self._rnn, int(self.setting.training), x, byref(work), byref(reserve)
-        )
+        _, batch, inputs = self.setting.input_shape
+        lengths = [steps] * batch if self.setting.variable_lengths else None
+        x = sequence_descriptor((steps, batch, inputs), self.backend.dtype, lengths)
+        work, reserve, training = c_size_t(), c_size_t(), int(self.setting.training)
+        call("GetRNNTempSpaceSizes", self._handle, self._rnn, training, x, byref(work), byref(reserve))
         return {"work": Buffer((work.value,), "byte"), "reserve": Buffer((reserve.value,), "byte")}
 
     def _lengths(self, tensors: Tensors) -> Array:

@@ -7,6 +7,7 @@ from layerbench.impls.cudnn.rnn import CudnnRnn
 from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Op, Setting, Tensors
+from layerbench.impls.engine.rounding import round_up
 from layerbench.impls.layers import RNN
 
 ALIGNMENT = 256
@@ -24,7 +25,7 @@ class StepwiseRnn(Op):
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
         setting, cell = self._setting, self._cell.scratch(1)
         state = setting.layer.state_shape(setting.input_shape)
-        reserve = -(-cell["reserve"].shape[0] // ALIGNMENT) * ALIGNMENT
+        reserve = round_up(cell["reserve"].shape[0], ALIGNMENT)
         buffers = {"work": cell["work"], "reserve": Buffer((steps, reserve), "byte")}
         # Each step's states are buffers of their own, since cuDNN wants them aligned.
         for name in setting.layer.state_names:

@@ -12,6 +12,7 @@ from layerbench.impls.base import GRAD, Arrays
 from layerbench.impls.dtypes import HostArray, host_type
 from layerbench.impls.engine.backend import Array, Backend, Calls
 from layerbench.impls.engine.op import Layout, Op, Setting, Tensors
+from layerbench.impls.engine.rounding import round_up
 from layerbench.impls.layers import Network, Shape
 
 MakeOp = Callable[[Setting[Any]], Op]
@@ -21,7 +22,7 @@ ALIGNMENT = 128
 
 @dataclass(frozen=True)
 class Stage:
-    """`index` is that of the first layer that the op covers."""
+    """`index` is that of the first layer that the op covers. An `idle` stage's output is its input's memory."""
 
     index: int
     op: Op
@@ -38,23 +39,25 @@ class Stage:
 
 
 def make_ops(
-    backend: Backend, network: Network, make_op: MakeOp, training: bool, wants_dx: bool, seed: int = 0
+    backend: Backend, network: Network, make_op: MakeOp, training: bool, all_gradients: bool, seed: int = 0
 ) -> dict[int, tuple[Setting[Any], Op]]:
-    """The ops, by the index of the first layer that each covers."""
+    """The ops, by the index of the first layer that each covers. `all_gradients` is as for `Chain`."""
     ops: dict[int, tuple[Setting[Any], Op]] = {}
-    covered = 0
+    covered, wants_dx = 0, all_gradients and not network.takes_tokens
     for index, (_, layer, shape) in enumerate(network.walk()):
         if index == covered:
             variable, following = network.lengths_at(index) is not None, network.layers[index + 1 :]
             setting = Setting(backend, layer, shape, training, variable, seed + index, following, training and wants_dx)
             op = make_op(setting)
-            ops[index], covered, wants_dx = (setting, op), index + op.span, wants_dx or op.layout.size > 0
+            ops[index], covered = (setting, op), index + op.span
+            # The gradient of these weights comes back through every later op.
+            wants_dx = wants_dx or op.layout.size > 0
     return ops
 
 
 def _joined(layouts: Mapping[int, Layout]) -> tuple[Layout, dict[int, slice]]:
     """One layout with the network's names, and each op's part of it."""
-    starts = [0, *accumulate(-(-layout.size // ALIGNMENT) * ALIGNMENT for layout in layouts.values())]
+    starts = [0, *accumulate(round_up(layout.size, ALIGNMENT) for layout in layouts.values())]
     slots, parts = {}, {}
     for start, (index, layout) in zip(starts, layouts.items(), strict=False):
         parts[index] = slice(start, start + layout.size)
@@ -83,7 +86,7 @@ class Chain:
         seed: int = 0,
     ) -> None:
         self.backend, self.network, self._training, self._all_gradients = backend, network, training, all_gradients
-        ops = make_ops(backend, network, make_op, training, all_gradients and not network.takes_tokens, seed)
+        ops = make_ops(backend, network, make_op, training, all_gradients, seed)
         self.layout, self._parts = _joined({index: op.layout for index, (_, op) in ops.items()})
         self.statistics_layout, self._statistics_parts = _joined({i: op.statistics for i, (_, op) in ops.items()})
         self.weights = backend.zeros((self.layout.size,))

@@ -70,8 +70,11 @@ class LaunchConfig(ctypes.Structure):
 
 
 def _config(stream: int, grid: Dim, block: Dim, options: Options) -> LaunchConfig:
-    attributes = [LaunchAttribute(LAUNCH_COOPERATIVE, 0, (1,))] * options.cooperative
-    attributes += [LaunchAttribute(LAUNCH_CLUSTER, 0, (options.cluster, 1, 1))] * (options.cluster > 1)
+    attributes = []
+    if options.cooperative:
+        attributes.append(LaunchAttribute(LAUNCH_COOPERATIVE, 0, (1,)))
+    if options.cluster > 1:
+        attributes.append(LaunchAttribute(LAUNCH_CLUSTER, 0, (options.cluster, 1, 1)))
     listed = (LaunchAttribute * len(attributes))(*attributes)
     return LaunchConfig((*grid, 1, 1)[:3], (*block, 1, 1)[:3], options.shared_bytes, stream, listed, len(attributes))
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Plan, Prepared, Problem
 from layerbench.impls.engine.backend import Call, Calls, open_backend
-from layerbench.impls.engine.chain import Chain, MakeOp
+from layerbench.impls.engine.chain import Chain, MakeOp, make_ops
 from layerbench.impls.engine.op import Op, Setting
 from layerbench.impls.layers import prefixed
 
@@ -21,6 +21,12 @@ class EngineImplementation(Implementation):
     @abstractmethod
     def make_op(self, setting: Setting[Any]) -> Op:
         """An op for the setting's layer, and for any of those following that it fuses. Raises Unsupported."""
+
+
+def search_ahead(problem: Problem, make_op: MakeOp) -> None:
+    """Make the ops that `Engine` would on a GPU, and drop them. What they searched for stays on disk."""
+    backend = open_backend("gpu", problem.dtype, problem.seed)
+    make_ops(backend, problem.network_before_loss, make_op, problem.training, problem.mode == "forward_backward")
 
 
 class Engine(Prepared):

@@ -16,6 +16,7 @@ from layerbench.impls.engine.backend import Array, Backend, Call, Calls, Kind, P
 from layerbench.impls.engine.cublas import MIN_WORKSPACE_BYTES, WORKSPACE_BYTES, Cublas
 from layerbench.impls.engine.libraries import address
 from layerbench.impls.engine.nvrtc import Binary, Defines, compile_file
+from layerbench.impls.engine.rounding import divide_up, next_power_of_two
 from layerbench.impls.layers import Shape
 
 POINTWISE_SOURCE = Path(__file__).with_name("pointwise.cu")
@@ -31,6 +32,12 @@ def gpu_identity() -> list[object]:
     runtime = cupy.cuda.runtime
     name = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
     return [name, runtime.driverGetVersion(), cupy.cuda.nvrtc.getVersion()]
+
+
+def stored_types(dtype: DType) -> dict[Kind, type]:
+    wide = host_type(dtype)
+    value = {"fp16": np.float16, "bf16": np.uint16}.get(dtype, wide)
+    return {"value": value, "wide": wide, "int": np.int32, "byte": np.uint8}
 
 
 def to_stored(values: HostArray, stored: np.dtype[Any]) -> HostArray:
@@ -53,9 +60,7 @@ class GpuBackend(Backend):
         self._architecture = f"sm_{self._device.compute_capability}".replace("sm_90", "sm_90a")
         self._cache_hits: list[bool] = []
         self._workspace_bytes = 0
-        wide = host_type(dtype)
-        value = {"fp16": np.float16, "bf16": np.uint16}.get(dtype, wide)
-        self.types: dict[Kind, type] = {"value": value, "wide": wide, "int": np.int32, "byte": np.uint8}
+        self.types = stored_types(dtype)
 
     def move_to(self, stream: int, workspace: Array) -> None:
         """Bind later calls to a caller's stream, with its memory for cuBLAS. Only the first move allocates."""
@@ -86,7 +91,7 @@ class GpuBackend(Backend):
 
     def each(self, kernel: driver.Kernel, count: int, *arguments: object) -> Call:
         """Launch a kernel that strides over `count` items, which is its first argument."""
-        return kernel.bind(self.stream, [min(MAX_BLOCKS, -(-count // THREADS))], [THREADS], count, *arguments)
+        return kernel.bind(self.stream, [min(MAX_BLOCKS, divide_up(count, THREADS))], [THREADS], count, *arguments)
 
     @cached_property
     def small_kernels(self) -> driver.Module:
@@ -134,14 +139,15 @@ class GpuBackend(Backend):
         rows, columns = out.shape
         arguments: list[object] = [rows, columns, out, out.strides[0] // out.itemsize]
         for operand in inputs:
+            # Its strides down and across, which are 0 where it is broadcast.
             steps = [
                 stride // out.itemsize * (size > 1) for size, stride in zip(operand.shape, operand.strides, strict=True)
             ]
             arguments += [operand, *[0, *steps][-2:]]
         arguments += [None, 0, 0] * (3 - len(inputs))
-        across = min(THREADS, 1 << (columns - 1).bit_length())
+        across = min(THREADS, next_power_of_two(columns))
         down = THREADS // across
-        grid = [-(-columns // across), min(-(-rows // down), MAX_BLOCKS)]
+        grid = [divide_up(columns, across), min(divide_up(rows, down), MAX_BLOCKS)]
         return self.small_kernels[f"pointwise_{name}"].bind(self.stream, grid, [across, down], *arguments)
 
     def ones(self, out: Array) -> Call:

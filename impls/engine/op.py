@@ -11,30 +11,34 @@ import numpy as np
 from layerbench.impls.base import Arrays, Plan
 from layerbench.impls.dtypes import HostArray
 from layerbench.impls.engine.backend import Array, Backend, Calls, Kind
+from layerbench.impls.engine.rounding import round_up
 from layerbench.impls.layers import Activation, Dropout, Layer, Reshaping, Shape
 
 L = TypeVar("L", bound=Layer, covariant=True)
+SLOT_ALIGNMENT = 8
+"""In values, so that a packed weight of any type starts at a multiple of 16 bytes."""
 
 
 @dataclass(frozen=True)
 class Slot:
     """Where a weight lies in a flat buffer. `shape` is the canonical one, however it is stored.
 
-    `order` lists the canonical axes as they are stored, outermost first. `padded` is a larger canonical shape whose
-    leading corner the weight fills.
+    `order` lists the canonical axes as they are stored, outermost first. Without it they are stored as they are.
     """
 
     offset: int
     shape: Shape
-    transposed: bool = False
     order: tuple[int, ...] = ()
-    padded: Shape = ()
+
+    @classmethod
+    def transposed(cls, offset: int, shape: Shape) -> Self:
+        return cls(offset, shape, tuple(reversed(range(len(shape)))))
 
     def view(self, flat: Array) -> Array:
-        whole, axes = self.padded or self.shape, range(len(self.shape))
-        order = self.order or tuple(reversed(axes) if self.transposed else axes)
-        stored = flat[self.offset : self.offset + math.prod(whole)].reshape([whole[axis] for axis in order])
-        return stored.transpose([order.index(axis) for axis in axes])[tuple(map(slice, self.shape))]
+        axes = range(len(self.shape))
+        order = self.order or tuple(axes)
+        stored = flat[self.offset : self.offset + math.prod(self.shape)].reshape([self.shape[axis] for axis in order])
+        return stored.transpose([order.index(axis) for axis in axes])
 
 
 @dataclass(frozen=True)
@@ -48,18 +52,18 @@ class Layout:
     size: int
 
     @classmethod
-    def packed(cls, shapes: Mapping[str, Shape], transposed: bool = False, alignment: int = 8) -> Self:
+    def packed(cls, shapes: Mapping[str, Shape]) -> Self:
         slots, size = {}, 0
         for name, shape in shapes.items():
-            slots[name] = Slot(size, shape, transposed)
-            size += -(-math.prod(shape) // alignment) * alignment
+            slots[name] = Slot(size, shape)
+            size += round_up(math.prod(shape), SLOT_ALIGNMENT)
         return cls(slots, size)
 
     def views(self, flat: Array) -> dict[str, Array]:
         return {name: slot.view(flat) for name, slot in self.slots.items()}
 
-    def pack(self, weights: Arrays, dtype: type | None = None) -> HostArray:
-        flat = np.zeros(self.size, dtype or np.result_type(*weights.values()))
+    def pack(self, weights: Arrays, dtype: type) -> HostArray:
+        flat: HostArray = np.zeros(self.size, dtype)
         for name, view in self.views(flat).items():
             view[...] = weights[name]
         return flat

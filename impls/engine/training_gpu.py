@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from layerbench.impls.engine.backend import Backend, Call, Calls
 from layerbench.impls.engine.optimizers import SGD, Adam, Optimizer, RMSProp
+from layerbench.impls.engine.rounding import divide_up
 from layerbench.impls.engine.training import (
     CLIP_EPSILON,
     GROWTH_STEPS,
@@ -33,7 +34,7 @@ class GpuTraining(TrainingKernels):
         self._stream, self._module = gpu.stream, gpu.module(SOURCE, {})
 
     def _each(self, name: str, count: int, *arguments: object) -> Call:
-        blocks = min(MAX_BLOCKS, -(-count // THREADS))
+        blocks = min(MAX_BLOCKS, divide_up(count, THREADS))
         return self._module[name].bind(self._stream, [blocks], [THREADS], count, *arguments)
 
     def gather(self, batch: Batch, source: Source) -> Call:

@@ -67,20 +67,17 @@ def _read(module: nn.RNNBase, given: Any, hx: Any) -> Arguments | None:
         elif order is not None:
             initial = [state.index_select(1, order) for state in initial]
     # By name, since parametrizations and `functional_call` replace the attributes.
-    return Arguments(
-        x, batch_sizes, steps, batch, initial, [getattr(module, name) for name in module._flat_weights_names]
-    )
+    parameters = [getattr(module, name) for name in module._flat_weights_names]
+    return Arguments(x, batch_sizes, steps, batch, initial, parameters)
 
 
 def _plan(module: nn.RNNBase, plans: Plans, arguments: Arguments, dropout: float) -> Plan:
     x, batch_sizes, steps, batch, initial, parameters = arguments
     device, stored, wants_gradients = x.device, getattr(parameters[0], "dtype", None), x.requires_grad
     for parameter, shape in zip(parameters, plans.parameter_shapes(module), strict=True):
-        if type(parameter) not in PLAIN or (parameter.dtype, parameter.device, parameter.shape) != (
-            stored,
-            device,
-            shape,
-        ):
+        if type(parameter) not in PLAIN:
+            return UNUSUAL
+        if (parameter.dtype, parameter.device, parameter.shape) != (stored, device, shape):
             return UNUSUAL
         wants_gradients = wants_gradients or parameter.requires_grad
     autocast = None

@@ -44,11 +44,8 @@ class Recurrence(torch.autograd.Function):
 def _gradients(ctx: Any, tensors: tuple[Tensor, ...], given: tuple[Tensor | None, ...]) -> list[Tensor | None]:
     job: Job = ctx.job
     count = len(Pass._fields)
-    saved, initial, parameters = (
-        Pass(*tensors[:count]),
-        tensors[count : count + job.states],
-        tensors[count + job.states :],
-    )
+    saved, others = Pass(*tensors[:count]), tensors[count:]
+    initial, parameters = others[: job.states], others[job.states :]
     if ctx.spent:
         # The last backward overwrote the gates. Dropout lies outside this node, so forward gives the same ones again.
         saved, _ = job.runner.forward(saved.x, initial, parameters, saved.lengths, job.host_lengths)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from layerbench.impls.engine.rounding import next_power_of_two
 from layerbench.impls.layers import RNN, Shape
 from layerbench.models.torch.decision import Choice, Plan, Use, decide, leave_to_torch
 from layerbench.models.torch.device import is_capturing
@@ -66,7 +67,7 @@ class Plans:
         if size is None:
             if is_capturing(arguments.x):
                 return CAPTURING
-            size = 1 << (batch - 1).bit_length() if decided else batch
+            size = next_power_of_two(batch) if decided else batch
             self._calls[use, size] += 1
             is_short = size < max(decided, default=0)
             if is_short and self._calls[use, size] <= PATIENCE and not (self.held or _may_be_repeated()):

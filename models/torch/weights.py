@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from layerbench.impls.engine.op import Layout
+from layerbench.impls.engine.op import Layout, Slot
 from layerbench.impls.layers import weight_prefix
 
 KINDS = ("input_kernel", "recurrent_kernel", "input_bias", "recurrent_bias")
@@ -20,7 +20,7 @@ class FlatWeights:
     def __init__(self, layout: Layout, dtype: torch.dtype) -> None:
         names = [weight_prefix(0, direction) + kind for direction in range(2) for kind in KINDS]
         slots = [layout.slots[name] for name in names if name in layout.slots]
-        assert all(slot.transposed for slot in slots)
+        assert all(slot == Slot.transposed(slot.offset, slot.shape) for slot in slots)
         self._dtype = dtype
         self._byte_offsets = [slot.offset * dtype.itemsize for slot in slots]
         # The buffer from end to end: each part's parameter, or None for a gap, and its size.

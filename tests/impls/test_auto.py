@@ -13,6 +13,7 @@ from layerbench.impls.base import Implementation, Problem, Unsupported
 from layerbench.impls.engine.op import Setting
 from layerbench.impls.layers import RNN, Network
 from layerbench.impls.numpy import Numpy
+from support.emulator import emulating, needs_compiler
 from support.networks import CHAINS
 
 PROBLEM = Problem(Network((20, 2, 3), (RNN("gru", 4),)), device="gpu")
@@ -92,3 +93,15 @@ def test_layers_that_would_fuse_are_tried_together_and_all_take_the_winners_path
     ]
     assert paths == [*6 * ["cudnn"], "cuda", "cudnn", "cuda"]
     assert trials == [(3, "train_step"), (3, "forward_backward"), (1, "forward_backward")]
+
+
+@needs_compiler
+def test_the_search_gives_a_path_for_each_op_and_the_note_names_them(monkeypatch):
+    problem = Problem(CHAINS["cnn"], "fp32", "train_step", "gpu")
+    monkeypatch.setattr(auto, "choose", lambda problem, graph, among: "cuda")
+    with emulating():
+        (options,) = auto.Auto().candidates(problem)
+        monkeypatch.setattr(auto, "choose", Mock(side_effect=AssertionError("searched again")))
+        engine = auto.Auto(graph=False, **options).prepare(problem)
+    assert options == {"paths": ["cuda"] * len(engine.stages)}
+    assert engine.notes()[0].startswith("auto chose cuda for Conv2D + Activation + Pool, cuda for ")

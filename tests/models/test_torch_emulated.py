@@ -3,7 +3,6 @@
 import copy
 import gc
 import pickle
-import shutil
 import weakref
 from functools import cache, partial
 
@@ -21,11 +20,9 @@ from layerbench.impls.base import Unsupported
 from layerbench.models.torch import decision, plans, precision, runner
 from layerbench.torch import GRU, LSTM, accelerate
 from support.drop_in import EmulatedDevice, assert_close, assert_matches_torch, flatten, results, twin_of
+from support.emulator import needs_compiler
 
-pytestmark = [
-    pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++"),
-    pytest.mark.xdist_group("drop-in"),
-]
+pytestmark = [needs_compiler, pytest.mark.xdist_group("drop-in")]
 REAL_RACE = decision.race
 
 
@@ -39,6 +36,12 @@ def devices(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
     return devices
+
+
+@pytest.fixture
+def rigged_race(devices, monkeypatch):
+    """The race is really run, and ours wins it."""
+    monkeypatch.setattr(decision, "race", lambda *arguments: REAL_RACE(*arguments) and (1.0, 2.0))
 
 
 def states_for(module, *batch):
@@ -103,8 +106,7 @@ def test_frozen_parameters_and_inputs_get_no_gradient():
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_inference_matches_torch_and_training_can_follow(mode, monkeypatch):
-    monkeypatch.setattr(decision, "race", lambda *arguments: REAL_RACE(*arguments) and (1.0, 2.0))
+def test_inference_matches_torch_and_training_can_follow(mode, rigged_race):
     module = LSTM(3, 5)
     with mode():
         x = torch.randn(3, 2, 3)
@@ -167,8 +169,7 @@ def test_changing_a_saved_tensor_in_place_is_detected(changed):
         loss.backward()
 
 
-def test_the_seed_governs_dropout_even_on_the_call_that_searches(monkeypatch):
-    monkeypatch.setattr(decision, "race", lambda *arguments: REAL_RACE(*arguments) and (1.0, 2.0))
+def test_the_seed_governs_dropout_even_on_the_call_that_searches(rigged_race):
     module, x = LSTM(3, 5, num_layers=2, dropout=0.5), torch.randn(3, 2, 3)
 
     def output(seed):
@@ -181,8 +182,7 @@ def test_the_seed_governs_dropout_even_on_the_call_that_searches(monkeypatch):
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_a_checkpoint_may_hold_the_call_that_searches(reentrant, monkeypatch):
-    monkeypatch.setattr(decision, "race", lambda *arguments: REAL_RACE(*arguments) and (1.0, 2.0))
+def test_a_checkpoint_may_hold_the_call_that_searches(reentrant, rigged_race):
     module = LSTM(3, 5, num_layers=2, dropout=0.3)
     for batch in (4, 1):
         x = torch.randn(3, batch, 3, requires_grad=True)

@@ -30,7 +30,7 @@ class EmulatedDevice(Device):
     """Our own kernels, emulated, on the memory of CPU tensors."""
 
     def __init__(self, dtype):
-        self.backend, self.searches, self.stream = EmulatedBackend(dtype, 0), [], 0
+        self.backend, self.searches = EmulatedBackend(dtype, 0), []
 
     def claim_thread(self):
         pass
@@ -50,12 +50,12 @@ class EmulatedDevice(Device):
         return CudaRnn(setting, kernel_for)
 
     def view(self, address, shape, kind="value"):
-        dtype = self.backend.zeros((), kind).dtype
+        dtype = np.dtype(self.backend.types[kind])
         memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
         return np.frombuffer(memory, dtype).reshape(shape)
 
     def launch(self, op, bind, *arguments):
-        for call in bind(self.stream, *arguments):
+        for call in bind(self.backend.stream, *arguments):
             call()
 
     def wait(self):

@@ -8,6 +8,7 @@ from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.driver import Kernel, Module
 from layerbench.impls.engine.gpu import MAX_BLOCKS, THREADS, GpuBackend
 from layerbench.impls.engine.op import Buffer
+from layerbench.impls.engine.rounding import divide_up
 
 REDUCING_BLOCKS = 512
 """Enough to keep memory busy, and few enough to join quickly. It is the same on every GPU, and so are the results."""
@@ -24,11 +25,11 @@ class Columns:
         packs = columns // self.width
         across = packs if packs <= WHOLE_ROW_PACKS else min(packs, 32 * max(1, THREADS // 32 // rows))
         self._matrices, self._block = (groups, rows, packs), [across, min(THREADS // across, rows)]
-        self._strips = groups * -(-packs // across)
+        self._strips = groups * divide_up(packs, across)
         self.parts = self._parts(REDUCING_ROWS, REDUCING_BLOCKS)
 
     def _parts(self, rows_each: int, blocks: int) -> int:
-        return max(1, min(-(-self._rows // (self._block[1] * rows_each)), blocks // self._strips))
+        return max(1, min(divide_up(self._rows, self._block[1] * rows_each), blocks // self._strips))
 
     def scratch(self, members: int = 1) -> Buffer:
         """For a reduction whose sum has this many members."""
@@ -41,7 +42,7 @@ class Columns:
         grid = [self._strips, self.parts]
         yield module[name].bind(stream, grid, self._block, self._matrices, scratch, *sources, *rest)
         if self.parts > 1:
-            grid, block = [-(-self._results // JOINED_COLUMNS)], [JOINED_COLUMNS, THREADS // JOINED_COLUMNS]
+            grid, block = [divide_up(self._results, JOINED_COLUMNS)], [JOINED_COLUMNS, THREADS // JOINED_COLUMNS]
             yield module[f"{name}_join"].bind(stream, grid, block, self._matrices, self.parts, scratch, *rest)
 
     def visit(self, stream: int, kernel: Kernel, *arguments: object) -> Call:

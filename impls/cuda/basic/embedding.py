@@ -7,6 +7,7 @@ from layerbench.impls.cuda.basic.op import BasicOp, load, pack_width
 from layerbench.impls.engine.backend import Calls
 from layerbench.impls.engine.gpu import THREADS
 from layerbench.impls.engine.op import Buffer, Setting, Tensors
+from layerbench.impls.engine.rounding import divide_up
 from layerbench.impls.layers import Embedding
 
 CHUNK = 32
@@ -32,7 +33,7 @@ class EmbeddingOp(BasicOp[Embedding]):
     def backward(self, tensors: Tensors) -> Calls:
         each, module, places, packs = self.backend.each, self._module, self._places, self._packs
         keys, spare, chunks = (tensors.scratch[name] for name in ("keys", "spare", "chunks"))
-        runs = -(-places // THREADS)
+        runs = divide_up(places, THREADS)
         yield module["sort_runs"].bind(self.backend.stream, [runs], [THREADS], places, keys, tensors.x)
         for doublings in range((runs - 1).bit_length()):
             yield each(module["merge_runs"], places, spare, keys, THREADS << doublings)

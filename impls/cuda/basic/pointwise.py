@@ -6,6 +6,7 @@ from layerbench.impls.cuda.basic.op import BasicOp, load, pack_width
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import THREADS, GpuBackend
 from layerbench.impls.engine.op import Buffer, Tensors
+from layerbench.impls.engine.rounding import divide_up, next_power_of_two
 from layerbench.impls.layers import ACTIVATIONS, Activation, ActivationName, Dropout, Layer, Merge
 
 SOFTMAX_PACKS = 4
@@ -15,7 +16,7 @@ SOFTMAX_PACKS = 4
 def _combine(backend: GpuBackend, kernel: str, activation: ActivationName, out: Array, *inputs: Array) -> Call:
     width = pack_width(backend.dtype)
     module = load(backend, "activation", width, ACTIVATION=ACTIVATIONS.index(activation))
-    return backend.each(module[kernel], -(-out.size // width), out.size, out, *inputs)
+    return backend.each(module[kernel], divide_up(out.size, width), out.size, out, *inputs)
 
 
 class CopyOp(BasicOp[Layer]):
@@ -42,9 +43,9 @@ class SoftmaxOp(BasicOp[Activation]):
     def _launch(self, name: str, out: Array, *inputs: Array) -> Call:
         width = pack_width(self.backend.dtype, out.shape[-1])
         rows, packs = out.size // out.shape[-1], out.shape[-1] // width
-        across = min(THREADS, 1 << ((packs - 1) // SOFTMAX_PACKS).bit_length())
+        across = min(THREADS, next_power_of_two(divide_up(packs, SOFTMAX_PACKS)))
         down, kernel = THREADS // across, load(self.backend, "softmax", width)[name]
-        return kernel.bind(self.backend.stream, [-(-rows // down)], [across, down], rows, packs, out, *inputs)
+        return kernel.bind(self.backend.stream, [divide_up(rows, down)], [across, down], rows, packs, out, *inputs)
 
     def forward(self, tensors: Tensors) -> Calls:
         yield self._launch("softmax_forward", tensors.y, tensors.x)

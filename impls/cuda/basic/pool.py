@@ -11,6 +11,7 @@ from layerbench.impls.engine.op import Buffer, Setting, Tensors
 from layerbench.impls.layers import GlobalPool, Pool
 
 BYTE_TAPS = 256
+"""In a window of up to this many pixels, the place of the maximum fits in a byte."""
 
 
 class PoolOp(BasicOp[Pool]):

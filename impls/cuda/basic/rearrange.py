@@ -23,12 +23,13 @@ class ReshapeOp(BasicOp[Reshaping]):
 
 
 class StepsOp(BasicOp[Reverse | LastStep | Tail]):
-    """Each way, a step of the output is one step of the source, or zero."""
+    """Each way, a step of the output is one step of the source, or zero. `way` is 1 forward and -1 backward."""
 
     def _launch(self, out: Array, source: Array, tensors: Tensors, way: int) -> Call:
         layer, (steps, batch, features) = self.layer, tensors.x.shape
         shifted = features // 2 if isinstance(layer, LastStep) and layer.bidirectional else features
         kept = int(layer.steps) if isinstance(layer, Tail) else 1
+        # by_step, by_length and offset, as pick_steps in rearrange.cu takes them.
         rule = (-1, 1, -1) if isinstance(layer, Reverse) else (1, way, -way * kept)
         width = pack_width(self.backend.dtype, shifted)
         sizes = (steps, source.size // (batch * features), batch, features // width, shifted // width)

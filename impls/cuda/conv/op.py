@@ -1,13 +1,15 @@
 """A convolution, dense layer or matrix product, with what it fuses, as an op of the engine."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from layerbench.impls.base import Unsupported
-from layerbench.impls.cuda.conv.tiling import RUNGS, Chip, Rung, Tiling, choose_tiling, divide_up
+from layerbench.impls.cuda.basic.op import MAX_VALUES
+from layerbench.impls.cuda.chip import Chip
+from layerbench.impls.cuda.conv.tiling import RUNGS, Rung, Tiling, choose_tiling
 from layerbench.impls.cuda.conv.work import PASSES, Pass, Product, Sizes, Work
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.backend import Array, Calls
@@ -15,12 +17,11 @@ from layerbench.impls.engine.driver import Options
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.nvrtc import Defines
 from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Tensors
+from layerbench.impls.engine.rounding import divide_up
 from layerbench.impls.layers import Conv
 
 Kernel = Rung | Literal["best"]
-Choose = Callable[[Rung, Sizes, DType, Chip], Tiling]
 SOURCE = Path(__file__).with_name("conv.cu")
-MAX_VALUES = (1 << 31) - 1
 MAX_GROUPS = 65535
 SUM_THREADS = 256
 NARROW_GROUP = 4
@@ -54,8 +55,8 @@ class Launch:
 
     @property
     def adders(self) -> int:
-        """The threads that share one result's partial sums."""
-        return min(32, 1 << max(self.tiling.splits // 8, 1).bit_length() - 1)
+        """The threads that share one result's partial sums: a power of two that leaves each eight or more."""
+        return min(32, 1 << (max(self.tiling.splits // 8, 1).bit_length() - 1))
 
     @property
     def partial_sums(self) -> int:
@@ -65,17 +66,25 @@ class Launch:
         tiling, sizes = self.tiling, self.sizes
         return {
             **self.work.defines(),
-            **{"KERNEL": self.name, "SUM_KERNEL": self.name + "_sums", "ADDERS": self.adders},
-            **{"PASS": PASSES.index(self.which), "RUNG": RUNGS.index(tiling.rung), "SHARED_BYTES": self.shared_bytes},
-            **{"TILE_M": tiling.m, "TILE_N": tiling.n, "TILE_K": tiling.k, "PATCH": tiling.patch},
-            **{"WARPS_M": tiling.warps_m, "WARPS_N": tiling.warps_n, "WARPS_K": tiling.warps_k},
-            **{
-                "SPLITS": tiling.splits,
-                "SHARE": f"{tiling.share}u",
-                "THREADS": tiling.threads,
-                "MIN_BLOCKS": tiling.resident,
-            },
-            **{"LEFT_RUN": sizes.left_run, "RIGHT_RUN": sizes.right_run},
+            "KERNEL": self.name,
+            "SUM_KERNEL": self.name + "_sums",
+            "ADDERS": self.adders,
+            "PASS": PASSES.index(self.which),
+            "RUNG": RUNGS.index(tiling.rung),
+            "SHARED_BYTES": self.shared_bytes,
+            "TILE_M": tiling.m,
+            "TILE_N": tiling.n,
+            "TILE_K": tiling.k,
+            "PATCH": tiling.patch,
+            "WARPS_M": tiling.warps_m,
+            "WARPS_N": tiling.warps_n,
+            "WARPS_K": tiling.warps_k,
+            "SPLITS": tiling.splits,
+            "SHARE": f"{tiling.share}u",
+            "THREADS": tiling.threads,
+            "MIN_BLOCKS": tiling.resident,
+            "LEFT_RUN": sizes.left_run,
+            "RIGHT_RUN": sizes.right_run,
         }
 
     def bind(self, backend: GpuBackend, arguments: tuple[Array | None, ...]) -> Calls:
@@ -85,17 +94,13 @@ class Launch:
         grid = [tiling.blocks(sizes), tiling.splits, sizes.groups]
         yield kernel.bind(backend.stream, grid, [tiling.threads], arguments, options=options)
         if tiling.splits > 1:
-            grid, options = (
-                [divide_up(sizes.m * sizes.n, SUM_THREADS // self.adders), 1, sizes.groups],
-                Options(8 * SUM_THREADS),
-            )
+            grid = [divide_up(sizes.m * sizes.n, SUM_THREADS // self.adders), 1, sizes.groups]
+            options = Options(shared_bytes=8 * SUM_THREADS)
             yield module[self.name + "_sums"].bind(backend.stream, grid, [SUM_THREADS], arguments, options=options)
 
 
 class ConvOp(Op):
-    def __init__(
-        self, setting: Setting[Product], chip: Chip, kernel: Kernel, fuse: bool, choose: Choose = choose_tiling
-    ) -> None:
+    def __init__(self, setting: Setting[Product], chip: Chip, kernel: Kernel, fuse: bool) -> None:
         assert isinstance(setting.backend, GpuBackend)
         self._backend, self._training, dtype = setting.backend, setting.training, setting.backend.dtype
         self._work = work = Work.of(setting, fuse)
@@ -111,7 +116,7 @@ class ConvOp(Op):
         for which in PASSES if setting.training else PASSES[:1]:
             if which != "data" or setting.wants_dx:
                 sizes = work.sizes(which, dtype)
-                tiling = choose(_rung(kernel, sizes, dtype), sizes, dtype, chip)
+                tiling = choose_tiling(_rung(kernel, sizes, dtype), sizes, dtype, chip)
                 name = f"{family}_{which}_{tiling.rung}"
                 self.launches[which] = Launch(name, work, which, sizes, tiling, tiling.shared_bytes(sizes, dtype))
 

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from layerbench.impls.cuda.chip import Chip
 from layerbench.impls.cuda.conv.work import Sizes
 from layerbench.impls.dtypes import ITEM_BYTES, DType
+from layerbench.impls.engine.rounding import divide_up, next_power_of_two, round_up
 
 Rung = Literal["naive", "tiled", "tensor_core"]
 RUNGS: tuple[Rung, ...] = ("naive", "tiled", "tensor_core")
@@ -22,20 +24,8 @@ MAX_LOADS = 16
 """Of one operand in one step, for each thread."""
 
 
-@dataclass(frozen=True)
-class Chip:
-    multiprocessors: int
-    shared_bytes: int
-    warpgroups: bool = False
-    """Whether it has wgmma."""
-
-
-def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _power_of_two(n: int, least: int, most: int) -> int:
-    return min(max(1 << (n - 1).bit_length(), least), most)
+    return min(max(next_power_of_two(n), least), most)
 
 
 @dataclass(frozen=True)
@@ -87,7 +77,7 @@ class Tiling:
         return replace(self, splits=divide_up(sizes.k, share), share=share)
 
 
-def with_tile(rung: Rung, sizes: Sizes, dtype: DType, m: int, n: int) -> Tiling:
+def _with_tile(rung: Rung, sizes: Sizes, dtype: DType, m: int, n: int) -> Tiling:
     """A tile too small for four warps has them take turns along k."""
     item, terms = ITEM_BYTES[dtype], _power_of_two(sizes.k, 1, 1024)
     if rung == "tensor_core":
@@ -97,11 +87,10 @@ def with_tile(rung: Rung, sizes: Sizes, dtype: DType, m: int, n: int) -> Tiling:
         step, depth = 2 if item == 8 else 4, 16
         tiling = Tiling(rung, m, n, step, patch=8 if m * n > 64 * 64 and item < 8 else 4)
     warps_k = max(min(128 // tiling.threads, terms // step), divide_up(32, tiling.threads))
-    tiling = replace(
-        tiling, warps_k=warps_k, k=max(min(max(depth, 2 * step * warps_k), terms), step * warps_k, 16 // item)
-    )
+    least_k = max(step * warps_k, 16 // item)
+    tiling = replace(tiling, warps_k=warps_k, k=max(min(max(depth, 2 * step * warps_k), terms), least_k))
     runs = max(m // sizes.left_run, n // sizes.right_run)
-    while tiling.k > max(step * warps_k, 16 // item) and runs * tiling.k > MAX_LOADS * tiling.threads:
+    while tiling.k > least_k and runs * tiling.k > MAX_LOADS * tiling.threads:
         tiling = replace(tiling, k=tiling.k // 2)
     threads = RESIDENT_THREADS if m * n * warps_k <= MAX_SUMS * tiling.threads else RESIDENT_THREADS // 2
     return replace(tiling, resident=max(threads // tiling.threads, 1)).split(sizes, 1)
@@ -110,7 +99,7 @@ def with_tile(rung: Rung, sizes: Sizes, dtype: DType, m: int, n: int) -> Tiling:
 def _edge(size: int, most: int) -> int:
     """The largest tile edge that does not pad much more than half of it would."""
     edge = _power_of_two(size, 16, most)
-    padded, finer = (divide_up(size, one) * one for one in (edge, edge // 2))
+    padded, finer = round_up(size, edge), round_up(size, edge // 2)
     return edge // 2 if edge > 64 and padded > 1.15 * finer else edge
 
 
@@ -124,7 +113,7 @@ def choose_tiling(rung: Rung, sizes: Sizes, dtype: DType, chip: Chip) -> Tiling:
     # A narrow tile is mostly loading, which fewer rows for each thread hide better.
     m = _edge(sizes.m, 64 if n <= 32 and sizes.k > 64 else most)
     while True:
-        tiling = with_tile(rung, sizes, dtype, m, n)
+        tiling = _with_tile(rung, sizes, dtype, m, n)
         blocks = tiling.blocks(sizes) * sizes.groups
         most_splits = max(sizes.k // (LEAST_STEPS * tiling.k), 1) if may_split else 1
         # Splitting costs a second kernel and a trip through memory, which only a long sum repays.
@@ -133,8 +122,7 @@ def choose_tiling(rung: Rung, sizes: Sizes, dtype: DType, chip: Chip) -> Tiling:
         if (enough and fits) or max(m, n) <= 32:
             break
         m, n = (m // 2, n) if m >= n else (m, n // 2)
-    wanted = (
-        tiling.resident * chip.multiprocessors // blocks if blocks < chip.multiprocessors and most_splits > 4 else 1
-    )
+    underfilled = blocks < chip.multiprocessors and most_splits > 4
+    wanted = tiling.resident * chip.multiprocessors // blocks if underfilled else 1
     chains = divide_up(sizes.k, LONGEST_CHAIN * tiling.warps_k) if dtype == "fp32" and may_split else 1
     return tiling.split(sizes, max(min(wanted, most_splits), chains))

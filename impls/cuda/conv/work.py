@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 from layerbench.impls.dtypes import ITEM_BYTES, DType
@@ -33,6 +34,25 @@ class Sizes:
     pooled_rows: int
 
 
+def _fusion(setting: Setting[Product]) -> tuple[ActivationName, tuple[int, int], int]:
+    """The activation and the pooling window that can join the layer, and how many layers that makes."""
+    activation: ActivationName = "linear"
+    pool, span = (1, 1), 1
+    for following in setting.following[:2]:
+        if isinstance(following, Activation) and following.name != "softmax" and activation == "linear":
+            activation = following.name
+        elif isinstance(following, Pool) and isinstance(setting.layer, Conv) and pool == (1, 1):
+            window = following.window(setting.output_shape)
+            apart = window.stride == window.size and window.before == window.after == (0, 0)
+            if following.kind != "max" or not apart or math.prod(window.size) > MAX_POOL_PLACES:
+                break
+            pool = window.size
+        else:
+            break
+        span += 1
+    return activation, pool, span
+
+
 @dataclass(frozen=True)
 class Work:
     """A convolution, then an activation, then max pooling over windows that do not overlap."""
@@ -50,32 +70,20 @@ class Work:
     @classmethod
     def of(cls, setting: Setting[Product], fuse: bool) -> Self:
         layer, shape = setting.layer, setting.input_shape
-        activation: ActivationName = "linear"
-        pool, span = (1, 1), 1
-        for following in setting.following[:2] if fuse else ():
-            if isinstance(following, Activation) and following.name != "softmax" and activation == "linear":
-                activation = following.name
-            elif isinstance(following, Pool) and isinstance(layer, Conv) and pool == (1, 1):
-                window = following.window(setting.output_shape)
-                apart = window.stride == window.size and window.before == window.after == (0, 0)
-                if following.kind != "max" or not apart or math.prod(window.size) > MAX_POOL_PLACES:
-                    break
-                pool = window.size
-            else:
-                break
-            span += 1
+        activation, pool, span = _fusion(setting) if fuse else ("linear", (1, 1), 1)
+        make = partial(cls, activation=activation, pool=pool, span=span)
         if isinstance(layer, Conv):
-            return cls(
-                layer.window(shape), layer.filters, layer.groups, layer.bias, False, False, activation, pool, span
-            )
+            return make(layer.window(shape), layer.filters, groups=layer.groups, bias=layer.bias)
+        # A matrix product is a 1 × 1 convolution of 1 × 1 images.
         *rows, units = setting.output_shape
         dots = Window((math.prod(rows), 1, 1, math.prod(shape) // math.prod(rows)), (1, 1))
         if isinstance(layer, Dense):
-            return cls(dots, units, 1, layer.bias, False, False, activation, pool, span)
-        return cls(dots, units, 1, False, layer.transpose_a, layer.transpose_b, activation, pool, span)
+            return make(dots, units, bias=layer.bias)
+        return make(dots, units, x_flipped=layer.transpose_a, w_flipped=layer.transpose_b)
 
     @property
     def places(self) -> int:
+        """The pixels of a pooling window."""
         return math.prod(self.pool)
 
     @property
@@ -104,15 +112,10 @@ class Work:
     def defines(self) -> Defines:
         window = self.window
         pairs = {"TAPS": window.size, "STRIDE": window.stride, "DILATION": window.dilation, "OUT": window.output}
-        numbers = {
-            **dict(zip(("IMAGES", "HEIGHT", "WIDTH", "CHANNELS"), window.image, strict=True)),
-            **{
-                f"{name}_{axis}": pair[i]
-                for name, pair in (pairs | {"POOL": self.pool}).items()
-                for i, axis in enumerate("HW")
-            },
-            **{"TOP": window.before[0], "LEFT": window.before[1], "FILTERS": self.filters, "GROUPS": self.groups},
-        }
+        numbers = dict(zip(("IMAGES", "HEIGHT", "WIDTH", "CHANNELS"), window.image, strict=True))
+        for name, (height, width) in (*pairs.items(), ("POOL", self.pool)):
+            numbers |= {f"{name}_H": height, f"{name}_W": width}
+        numbers |= {"TOP": window.before[0], "LEFT": window.before[1], "FILTERS": self.filters, "GROUPS": self.groups}
         flags = {"BIAS": self.bias, "X_FLIPPED": self.x_flipped, "W_FLIPPED": self.w_flipped}
         return {
             **{name: f"{number}u" for name, number in numbers.items()},

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from layerbench.impls.dtypes import ITEM_BYTES, DType
+from layerbench.impls.engine.rounding import divide_up
 from layerbench.impls.layers import Activation, ActivationName, BatchNorm, Dense, Dropout, Layer
 
 MAX_UNITS = 128
@@ -30,10 +31,12 @@ class Level:
 
     @property
     def tiles(self) -> int:
-        return -(-self.units // 8)
+        """Of 8 units each."""
+        return divide_up(self.units, 8)
 
     def steps(self, dtype: DType) -> int:
-        return -(-self.inputs * ITEM_BYTES[dtype] // 32)
+        """Of 32 bytes of inputs each."""
+        return divide_up(self.inputs * ITEM_BYTES[dtype], 32)
 
     def fragment_bytes(self, dtype: DType) -> int:
         return self.steps(dtype) * self.tiles * FRAGMENT_BYTES

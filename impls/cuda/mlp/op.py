@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from layerbench.impls.cuda.conv.tiling import Chip, divide_up
+from layerbench.impls.cuda.chip import Chip
 from layerbench.impls.cuda.mlp.launch import choose_launch
 from layerbench.impls.cuda.mlp.levels import Level, find_levels, units_bytes
 from layerbench.impls.engine.backend import Calls
@@ -11,6 +11,7 @@ from layerbench.impls.engine.driver import Options
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.nvrtc import Defines
 from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Tensors
+from layerbench.impls.engine.rounding import divide_up
 from layerbench.impls.layers import ACTIVATIONS, BatchNorm, Dense, Network, Shape
 
 PACKING_THREADS = 1 << 14
@@ -38,6 +39,7 @@ class MlpOp(Op):
         self._packed_bytes = units_bytes(levels) + sum(level.fragment_bytes(dtype) for level in levels)
 
     def defines(self) -> Defines:
+        """LAYERS initialises an array of `Layer` in plan.cuh."""
         slots, launch = {**self.layout.slots, **self.statistics.slots}, self.launch
 
         def offsets(index: int | None, *names: str) -> str:
@@ -54,8 +56,12 @@ class MlpOp(Op):
             for one in self._levels
         ]
         return {
-            **{"LAYERS": ",".join(layers), "DEPTH": len(layers), "PACKED_BYTES": self._packed_bytes},
-            **{"THREADS": launch.threads, "SHARED_BYTES": launch.shared_bytes, **launch.defines},
+            "LAYERS": ",".join(layers),
+            "DEPTH": len(layers),
+            "PACKED_BYTES": self._packed_bytes,
+            "THREADS": launch.threads,
+            "SHARED_BYTES": launch.shared_bytes,
+            **launch.defines,
         }
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:

@@ -10,8 +10,8 @@ pytest.importorskip("cupy")
 from layerbench.impls.base import Problem, Unsupported
 from layerbench.impls.check import verify
 from layerbench.impls.cuda import Cuda
+from layerbench.impls.cuda.chip import Chip
 from layerbench.impls.cuda.conv import op as conv
-from layerbench.impls.cuda.conv.tiling import Chip
 from layerbench.impls.cuda.mlp import op as mlp
 from layerbench.impls.engine.nvrtc import compile_file
 from layerbench.impls.engine.op import Setting

@@ -1,6 +1,5 @@
 """The persistent kernels' indexing and synchronisation, run on the CPU under a hostile schedule."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 
@@ -14,12 +13,11 @@ from layerbench.impls.cuda.launch import PersistentKernel
 from layerbench.impls.cuda.padded import PaddedRnn
 from layerbench.impls.cuda.rnn import CudaRnn
 from layerbench.impls.cuda.tiling import Geometry, Limits, Tiling
-from layerbench.impls.engine import engine
 from layerbench.impls.examples import make_example
 from layerbench.impls.layers import RNN, Network
-from support.emulator import EmulatedBackend
+from support.emulator import emulated_engine, needs_compiler
 
-pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
+pytestmark = needs_compiler
 
 # So few multiprocessors that the grid kernels take several launches.
 LIMITS = Limits({1: 8, 2: 4, 3: 2, 4: 2}, 200 << 10)
@@ -64,7 +62,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_kernels_match_the_reference(name, monkeypatch):
+def test_the_kernels_match_the_reference(name):
     (layer, dtype, steps, batch), forward, changes = CASES[name]
     lengths = tuple(steps - row * 2 % steps for row in range(batch)) if layer.states else None
     network = Network((steps, batch, layer.hidden_size if layer.skip_input else 5), (layer,), lengths)
@@ -80,5 +78,4 @@ def test_the_kernels_match_the_reference(name, monkeypatch):
         make_inner = partial(CudaRnn, kernel_for=kernel_for)
         return PaddedRnn(setting, setting.backend, make_inner) if name == "padded" else make_inner(setting)
 
-    monkeypatch.setattr(engine, "open_backend", lambda device, dtype, seed: EmulatedBackend(dtype, seed))
-    assert verify(engine.Engine(problem, make_op), problem, make_example(problem)).failure is None
+    assert verify(emulated_engine(problem, make_op), problem, make_example(problem)).failure is None

@@ -13,10 +13,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from layerbench.impls.dtypes import host_type
 from layerbench.impls.engine import driver, engine
 from layerbench.impls.engine.backend import open_backend
-from layerbench.impls.engine.gpu import GpuBackend, from_stored, to_stored
+from layerbench.impls.engine.gpu import GpuBackend, from_stored, stored_types, to_stored
 from support.emulator.build import compile_library
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
@@ -69,9 +68,7 @@ class EmulatedBackend(GpuBackend):
 
     def __init__(self, dtype, seed=0):
         self.dtype, self._seed, self.stream, self._cache_hits, self._workspace_bytes = dtype, seed, 0, [], 0
-        value = {"fp16": np.float16, "bf16": np.uint16}.get(dtype, host_type(dtype))
-        self.types = {"value": value, "wide": host_type(dtype), "int": np.int32, "byte": np.uint8}
-        self._allocations = []
+        self.types, self._allocations = stored_types(dtype), []
 
     def module(self, source, defines):
         return _Module(compile_library(source, self.dtype, tuple(defines.items())))
