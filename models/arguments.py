@@ -1,24 +1,35 @@
 """Checking the arrays that a user gives a model, and turning them so that samples come first."""
 
+import math
 from collections.abc import Sequence
 from numbers import Integral, Real
 
 import numpy as np
 
-from layerbench.impls.dtypes import HostArray
+from layerbench.impls.dtypes import DType, HostArray
 from layerbench.impls.engine.backend import Array
 from layerbench.impls.engine.training import Objective
 from layerbench.impls.layers import RNN, Conv1D, Conv2D, Embedding, Layer, Network, Shape, Tail
 from layerbench.models.samples import Column, library_of, to_host
-from layerbench.models.shapes import SampleShape, fits, may_be_one_sample, network_for, sample_of
+from layerbench.models.shapes import SampleShape, fits, has_padded_output, may_be_one_sample, network_for, sample_of
 
-LARGEST_TARGET = 3.4e38
+LARGEST: dict[DType, float] = {"fp16": 65504.0, "bf16": 3.38e38, "tf32": 3.4e38, "fp32": 3.4e38, "fp64": 1.79e308}
+SAMPLE_AXES: dict[type[Layer], int] = {Conv2D: 3, Conv1D: 2, RNN: 2, Embedding: 2}
+"""How many axes a sample has, by the first layer. Any other layer is taken to begin with vectors."""
 
 
 def whole(name: str, value: object, least: int = 1) -> int:
+    """`value`, which must be a whole number from `least`."""
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} is {value!r}. Use a whole number from {least}.")
     return int(value)
+
+
+def checked_input_shape(given: Sequence[int | None], first: Layer) -> SampleShape:
+    """A lone number stands for a vector, and tokens may leave out their last axis of 1."""
+    sizes = [given] if isinstance(given, Integral) else given
+    sample = tuple(None if size is None else whole("A size of input_shape", size) for size in sizes)
+    return (*sample, 1) if len(sample) == 1 and isinstance(first, Embedding) else sample
 
 
 def _unboxed(name: str, array: HostArray) -> HostArray:
@@ -52,6 +63,7 @@ def as_numbers(name: str, given: object) -> Array:
 
 
 def need_layout(name: str, time_major: bool | None) -> None:
+    """Raises ValueError unless the user has said how sequences are laid out."""
     if time_major not in (None, True, False):
         raise ValueError(f"time_major is {time_major!r}. Use True or False.")
     if time_major is None:
@@ -72,76 +84,102 @@ def _checked_lengths(given: object, shape: Shape, least: int) -> HostArray:
     """For inputs of that shape, with samples first."""
     if len(shape) != 3:
         raise ValueError("Only sequences have lengths. Leave `lengths` out.")
-    lengths, (count, steps, _) = to_host(as_numbers("lengths", given)), shape
+    count, steps, _ = shape
+    lengths = to_host(as_numbers("lengths", given))
     if lengths.shape != (count,):
         raise ValueError(f"lengths has the shape {lengths.shape}, and x has {count} sequences. Give one for each.")
-    if (bad := np.flatnonzero(~((lengths >= least) & (lengths <= steps) & (lengths == np.floor(lengths))))).size:
-        raise ValueError(f"lengths[{bad[0]}] is {lengths[bad[0]]}. Use whole numbers from {least} to {steps}.")
+    valid = (lengths >= least) & (lengths <= steps) & (lengths == np.floor(lengths))
+    if not valid.all():
+        bad = valid.argmin()
+        raise ValueError(f"lengths[{bad}] is {lengths[bad]}. Use whole numbers from {least} to {steps}.")
     return lengths.astype(np.int32)
 
 
-def checked_inputs(
-    x: object, lengths: object, layers: Sequence[Layer], wanted: SampleShape | None, time_major: bool | None
-) -> Column:
-    """Real values are not read. A last axis of 1 may be left out. `wanted` is None for a model with no weights yet."""
-    array, first = as_numbers("x", x), layers[0]
+def _inputs_by_sample(array: Array, first: Layer, wanted: SampleShape | None, time_major: bool | None) -> Array:
+    """A view with the samples first, and with the last axis of 1 that the user may leave out."""
     given = array.shape
-    axes = len(wanted) if wanted else {Conv2D: 3, Conv1D: 2, RNN: 2, Embedding: 2}.get(type(first), 1)
+
+    def misfit(sample: SampleShape, advice: str) -> ValueError:
+        takes = _written(sample, "samples", len(sample) == 2 and time_major)
+        return ValueError(f"The input has the shape {given}, and the model takes {takes}. {advice}")
+
     if wanted and may_be_one_sample(given, wanted) and not isinstance(first, Embedding):
-        takes = _written(wanted, "samples", len(wanted) == 2 and time_major)
-        raise ValueError(f"The input has the shape {given}, and the model takes {takes}. Add an axis for the samples.")
-    if array.ndim == axes and (wanted is None or wanted[-1] == 1):
+        raise misfit(wanted, "Add an axis for the samples.")
+    sample_axes = len(wanted) if wanted else SAMPLE_AXES.get(type(first), 1)
+    if array.ndim == sample_axes and (wanted is None or wanted[-1] == 1):
         array = array[..., None]
     if array.ndim == 3 and (wanted is None or len(wanted) == 2):
         need_layout("x", time_major)
         array = array.swapaxes(0, 1) if time_major else array
     if wanted and not fits(array.shape[1:], wanted):
-        takes = _written(wanted, "samples", len(wanted) == 2 and time_major)
-        raise ValueError(f"The input has the shape {given}, and the model takes {takes}. Reshape it.")
+        raise misfit(wanted, "Reshape it.")
+    return array
+
+
+def checked_inputs(
+    x: object,
+    lengths: object,
+    layers: Sequence[Layer],
+    wanted: SampleShape | None,
+    time_major: bool | None,
+    dtype: DType,
+) -> Column:
+    """`wanted` is the shape of a sample, or None for a model with no weights yet."""
+    first = layers[0]
+    array = _inputs_by_sample(as_numbers("x", x), first, wanted, time_major)
+    # Raises for a layer that cannot take these samples.
     network_for(layers, array.shape[1:], has_lengths=lengths is not None and array.ndim == 3)
     least = max((layer.steps for layer in layers if isinstance(layer, Tail)), default=1)
-    each = None if lengths is None else _checked_lengths(lengths, array.shape, least)
-    inputs = Column("x", array, each, first.vocabulary if isinstance(first, Embedding) else None)
+    checked_lengths = None if lengths is None else _checked_lengths(lengths, array.shape, least)
+    inputs = Column("x", array, checked_lengths, first.vocabulary if isinstance(first, Embedding) else None)
     if inputs.classes:
         inputs.check(0, inputs.classes - 1, f"Use tokens from 0 to {inputs.classes - 1}.")
+    else:
+        inputs.check(-LARGEST[dtype], LARGEST[dtype], f"Scale it to fit {dtype}.")
     return inputs
 
 
+def _advice_on_targets(shape: Shape, count: int, output: Shape, objective: Objective) -> str:
+    """For targets of the wrong `shape`, with samples first, where each of `count` samples gives an `output`."""
+    sequences = len(output) == 2
+    if shape[0] != count:
+        return "Give a target for each sample" + (", in the layout of x." if sequences else ".")
+    if objective == "softmax" and shape[1:] == output:
+        return "Give the number of each class: y.argmax(-1)."
+    if sequences and len(shape) == 3 and shape[1] < output[0]:
+        return f"For the last steps alone, give the model out_length={shape[1]}, or a LastStep layer."
+    if sequences and len(shape) < 3:
+        return "For one target a sequence, put a LastStep layer after the RNN."
+    if len(output) == 1 and output[0] > 1 and math.prod(shape) == count:
+        return 'For class numbers, end with Activation("softmax") and use the loss cross_entropy.'
+    return "Reshape it, or change the last layers."
+
+
 def checked_targets(y: object, x: Column, network: Network, objective: Objective, time_major: bool | None) -> Column:
-    """Class numbers get a last axis of 1."""
+    """Shaped as the network's output with the samples first, except that class numbers have a last axis of 1."""
     array, output = as_numbers("y", y), sample_of(network.output_shape)
     given, sequences = array.shape, len(output) == 2
-    if objective == "softmax" and output[-1] == 1:
+    classes = output[-1] if objective == "softmax" else None
+    if classes == 1:
         raise ValueError(
             'A softmax over one output is always 1. Give it one for each class, or use Activation("sigmoid") with '
             'loss="cross_entropy".'
         )
-    wanted = (*output[:-1], 1) if objective == "softmax" else output
+    wanted = (*output[:-1], 1) if classes else output
     if wanted[-1] == 1 and array.ndim == len(wanted):
         array = array[..., None]
     if sequences:
         need_layout("y", time_major)
         array = array.swapaxes(0, 1) if time_major and array.ndim == 3 else array
     if array.shape != (len(x), *wanted):
-        advice = "Reshape it, or change the last layers."
-        if len(array) != len(x):
-            advice = "Give a target for each sample" + (", in the layout of x." if sequences else ".")
-        elif objective == "softmax" and array.shape[1:] == output:
-            advice = "Give the number of each class: y.argmax(-1)."
-        elif sequences and array.ndim == 3 and array.shape[1] < wanted[0]:
-            advice = f"For the last steps alone, give the model out_length={array.shape[1]}, or a LastStep layer."
-        elif sequences and array.ndim < 3:
-            advice = "For one target a sequence, put a LastStep layer after the RNN."
-        elif len(output) == 1 < output[0] and array.size == len(x):
-            advice = 'For class numbers, end with Activation("softmax") and use the loss cross_entropy.'
-        needs = _written(wanted[:-1] if objective == "softmax" else wanted, len(x), sequences and time_major)
+        needs = _written(output[:-1] if classes else output, len(x), sequences and time_major)
+        advice = _advice_on_targets(array.shape, len(x), output, objective)
         raise ValueError(f"y has the shape {given}, and this x needs {needs}. {advice}")
-    lengths = x.lengths if network.lengths_at(len(network.layers)) else None
-    targets = Column("y", array, lengths, output[-1] if objective == "softmax" else None)
-    if targets.classes:
-        targets.check(0, targets.classes - 1, f"Use class numbers from 0 to {targets.classes - 1}.")
+    targets = Column("y", array, x.lengths if has_padded_output(network) else None, classes)
+    if classes:
+        targets.check(0, classes - 1, f"Use class numbers from 0 to {classes - 1}.")
     elif objective == "sigmoid":
         targets.check(0, 1, "After a sigmoid, use targets from 0 to 1.")
     else:
-        targets.check(-LARGEST_TARGET, LARGEST_TARGET, "Scale it to about 1.")
+        targets.check(-LARGEST["fp32"], LARGEST["fp32"], "Scale it to about 1.")
     return targets

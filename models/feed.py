@@ -21,9 +21,8 @@ def room(backend: Backend) -> float:
         return 0
     import cupy
 
-    return float(
-        SHARE_OF_FREE_MEMORY * (cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
-    )
+    free: int = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+    return SHARE_OF_FREE_MEMORY * free
 
 
 def _sample_bytes(backend: Backend, samples: Samples) -> int:
@@ -45,6 +44,7 @@ class Feed:
         return self._backend.zeros((rows, *column.sample_shape), "wide" if column.classes is None else "int")
 
     def _place(self, column: Column) -> Array:
+        """The array that steps read. A CuPy array serves as it is, if its padding, strides and type allow."""
         array, xp = column.array, library_of(column.array)
         if xp is np:
             placed = self._allocate(column, len(column))
@@ -62,6 +62,7 @@ class Feed:
         return placed
 
     def _send_order(self, rows: HostArray, order: HostArray) -> None:
+        """`order` lists the samples as the epoch takes them, and `rows` where each will lie in `source`."""
         self._backend.upload(self.source.order, rows)
         if (lengths := self._samples.x.lengths) is not None:
             self._backend.upload(self.source.lengths, lengths[order])
@@ -87,12 +88,14 @@ class StreamedFeed(Feed):
         self._send_order(np.arange(len(order)) % (2 * self._chunk), order)
         for index, start in enumerate(range(0, len(order), self._chunk)):
             rows = order[start : start + self._chunk]
+            half = index % 2
+            place = slice(half * self._chunk, half * self._chunk + len(rows))
             blocks = [to_host(column.read(rows)) for column in (self._samples.x, self._samples.y)]
-            halves = [array[index % 2 * self._chunk :][: len(rows)] for array in (self.source.x, self.source.y)]
-            self._send(index % 2, halves, blocks)
+            self._send(half, [self.source.x[place], self.source.y[place]], blocks)
             yield len(rows)
 
     def _send(self, half: int, targets: list[Array], blocks: list[HostArray]) -> None:
+        """Copies a chunk's inputs and targets into their places in that half."""
         for target, block in zip(targets, blocks, strict=True):
             self._backend.upload(target, block)
 
@@ -108,12 +111,12 @@ class PinnedFeed(StreamedFeed):
 
         assert isinstance(backend, GpuBackend)
         super().__init__(backend, samples, batch)
-        self._runtime, self._steps, self._copies = (
-            cupy.cuda.runtime,
-            backend.stream,
-            cupy.cuda.Stream(non_blocking=True),
-        )
-        self._copied, self._used = ([cupy.cuda.Event(disable_timing=True) for _ in range(2)] for _ in range(2))
+        self._cuda = cupy.cuda.runtime
+        self._step_stream = backend.stream
+        self._copy_stream = cupy.cuda.Stream(non_blocking=True)
+        # One of each for each half: its copy has arrived, and the steps that read it have ended.
+        self._copied = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
+        self._used = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
         self._pinned = [
             [cupyx.empty_pinned((self._chunk, *one.shape[1:]), one.dtype) for one in (self.source.x, self.source.y)]
             for _ in range(2)
@@ -121,17 +124,20 @@ class PinnedFeed(StreamedFeed):
 
     def _send(self, half: int, targets: list[Array], blocks: list[HostArray]) -> None:
         # Every step that reads the other half has been launched by now.
-        self._runtime.eventRecord(self._used[1 - half].ptr, self._steps)
+        self._cuda.eventRecord(self._used[1 - half].ptr, self._step_stream)
         self._copied[half].synchronize()
-        self._runtime.streamWaitEvent(self._copies.ptr, self._used[half].ptr)
+        self._cuda.streamWaitEvent(self._copy_stream.ptr, self._used[half].ptr)
         for target, pinned, block in zip(targets, self._pinned[half], blocks, strict=True):
             pinned[: len(block)] = block
-            target.set(pinned[: len(block)], self._copies)
-        self._runtime.eventRecord(self._copied[half].ptr, self._copies.ptr)
-        self._runtime.streamWaitEvent(self._steps, self._copied[half].ptr)
+            target.set(pinned[: len(block)], self._copy_stream)
+        self._cuda.eventRecord(self._copied[half].ptr, self._copy_stream.ptr)
+        self._cuda.streamWaitEvent(self._step_stream, self._copied[half].ptr)
 
 
 def open_feed(backend: Backend, samples: Samples, batch: int) -> Feed:
+    """The simplest feed that there is room for."""
     if _sample_bytes(backend, samples) * len(samples) <= room(backend):
         return Feed(backend, samples)
-    return (StreamedFeed if isinstance(backend, CpuBackend) else PinnedFeed)(backend, samples, batch)
+    if isinstance(backend, CpuBackend):
+        return StreamedFeed(backend, samples, batch)
+    return PinnedFeed(backend, samples, batch)

@@ -4,35 +4,41 @@ import math
 
 import numpy as np
 
-from layerbench.impls.base import Arrays
+from layerbench.impls.base import Arrays, Device
 from layerbench.impls.dtypes import HostArray, host_type
 from layerbench.impls.layers import Network
 from layerbench.models.runtime import Runtime
 from layerbench.models.samples import Column, to_host
-from layerbench.models.shapes import sample_of
+from layerbench.models.shapes import has_padded_output, sample_of
 from layerbench.models.steps import Step
 
 BATCH_VALUES = {"cpu": 1 << 20, "gpu": 1 << 24}
+"""The most values that one layer takes or gives for a batch of the default size."""
 MAX_BATCH = 1024
 
 
-def batch_for(runtime: Runtime, one_sample: Network, count: int) -> int:
-    """A power of two, so that calls with different counts share a chain."""
-    largest = max(math.prod(shape) for shape in (*(one[2] for one in one_sample.walk()), one_sample.output_shape))
-    fitting = max(1, min(MAX_BATCH, BATCH_VALUES[runtime.device] // largest))
-    return min(1 << fitting.bit_length() - 1, 1 << (count - 1).bit_length())
+def default_batch_size(device: Device, one_sample: Network, count: int) -> int:
+    """For `count` samples. It is a power of two, so that calls with different counts share a chain."""
+    shapes = [*(shape for _, _, shape in one_sample.walk()), one_sample.output_shape]
+    fitting = max(1, min(MAX_BATCH, BATCH_VALUES[device] // max(map(math.prod, shapes))))
+    fitting_rounded_down = 1 << (fitting.bit_length() - 1)
+    count_rounded_up = 1 << (count - 1).bit_length()
+    return min(fitting_rounded_down, count_rounded_up)
 
 
 class Predictor:
+    """A chain with its weights loaded, which a model keeps from one `predict` to the next."""
+
     def __init__(self, runtime: Runtime, network: Network, weights: Arrays) -> None:
-        self.network, self._backend = network, runtime.backend
+        self.network = network
         self._chain = runtime.chain(network, training=False)
         self._chain.load(weights)
         self._step = Step(self._chain, self._chain.forward)
 
     def __call__(self, x: Column) -> HostArray:
-        """With samples first, and zeros past a sequence's end."""
-        network, backend, chain, batch = self.network, self._backend, self._chain, self.network.batch_size
+        """The outputs with the samples first, and zeros past a sequence's end."""
+        network, chain = self.network, self._chain
+        backend, batch = chain.backend, network.batch_size
         wide = host_type(backend.dtype)
         y = np.empty((len(x), *sample_of(network.output_shape)), wide)
         staged = np.zeros(network.input_shape, np.int32 if network.takes_tokens else wide)
@@ -45,9 +51,12 @@ class Predictor:
             if x.lengths is not None:
                 lengths[:count] = x.lengths[rows]
                 backend.upload(chain.lengths, lengths)
-            self._step.run_with(lengths.tolist()) if self._step.needs_lengths else self._step.run()
+            if self._step.needs_lengths:
+                self._step.run_with(lengths.tolist())
+            else:
+                self._step.run()
             y[rows] = _samples_first(backend.download(chain.outputs["y"]))[:count]
-            if network.lengths_at(len(network.layers)):
+            if has_padded_output(network):
                 y[rows][np.arange(y.shape[1]) >= lengths[:count, None]] = 0
         return y
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
@@ -17,23 +16,29 @@ from layerbench.impls.dtypes import DType, HostArray, host_type
 from layerbench.impls.engine.backend import unsupported_type
 from layerbench.impls.engine.optimizers import OPTIMIZERS, Optimizer
 from layerbench.impls.engine.training import Objective
-from layerbench.impls.layers import Activation, Embedding, Layer, Network, prefixed
-from layerbench.models.arguments import as_numbers, checked_inputs, checked_targets, need_layout, whole
+from layerbench.impls.layers import Activation, Layer, Network, prefixed
+from layerbench.models.arguments import (
+    as_numbers,
+    checked_input_shape,
+    checked_inputs,
+    checked_targets,
+    need_layout,
+    whole,
+)
 from layerbench.models.checkpoint import Checkpoint, Loss, TrainingState
-from layerbench.models.epochs import Pass, before_loss
+from layerbench.models.epochs import Figures, Pass, Watcher, before_loss
 from layerbench.models.files import Location, is_own_format, read_checkpoint, read_model, write_checkpoint
 from layerbench.models.history import Display, History
-from layerbench.models.inference import Predictor, batch_for
+from layerbench.models.inference import Predictor, default_batch_size
 from layerbench.models.initial import initial_weights
 from layerbench.models.layer_list import checked_layers, doubts
 from layerbench.models.runtime import Runtime, choose
 from layerbench.models.samples import Column, Samples, to_host
-from layerbench.models.shapes import SampleShape, loosened, network_for, weight_mismatch
+from layerbench.models.shapes import SampleShape, fixes_every_size, loosened, network_for, weight_mismatch
 from layerbench.models.stored import StoredNetwork
 from layerbench.models.trainer import Trainer
 
 SOFTMAX, SIGMOID = Activation("softmax"), Activation("sigmoid")
-LARGEST: dict[DType, float] = {"fp16": 65504.0, "bf16": 3.38e38, "tf32": 3.4e38, "fp32": 3.4e38, "fp64": 1.79e308}
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 LEAST_USUAL_DECAY = 0.05
 
@@ -41,6 +46,7 @@ LEAST_USUAL_DECAY = 0.05
 class Model:
     """A chain of layers with its weights, run by the engine that the benchmarks measure.
 
+    layers       in order, such as [RNN("gru", 16), LastStep(), Dense(1)]
     loss         mse, mae or cross_entropy. By default cross_entropy after a softmax, and otherwise mse
     optimizer    sgd, rmsprop or adam, or an `SGD`, `RMSProp` or `Adam`
     time_major   whether arrays of sequences are [length, sequences, features]. A model of sequences must say
@@ -49,6 +55,12 @@ class Model:
     dtype        fp32 or fp64, and on a GPU also tf32, fp16 or bf16
     impl         auto, cudnn, cuda, scan or numpy. By default auto on a GPU, and numpy without one
     seed         for the first weights, the shuffles and dropout
+
+    `loss`, `optimizer` and `time_major` can be set later.
+
+    Inputs are [samples, features], sequences as `time_major` says, or images as [samples, height, width, channels]. A
+    last axis of 1 may be left out. They are NumPy or CuPy arrays, or anything that NumPy converts. For sequences that
+    are padded to one length, `lengths` has the number of real steps in each.
     """
 
     @advising
@@ -66,29 +78,30 @@ class Model:
         seed: int = 0,
     ) -> None:
         self._layers = checked_layers(layers, out_length)
-        self.loss = loss or ("cross_entropy" if self._layers[1:][-1:] == (SOFTMAX,) else "mse")
-        self.time_major, self._seed, self._runtime = time_major, whole("seed", seed, 0), Runtime(impl, dtype)
-        self._optimizer, self._state = Optimizer(), TrainingState()
-        self.optimizer = optimizer
+        self.loss = loss or ("cross_entropy" if self._ends_with(SOFTMAX) else "mse")
+        self.time_major = time_major
+        self._seed = whole("seed", seed, 0)
+        self._runtime = Runtime(impl, dtype)
+        self._optimizer = _checked_optimizer(optimizer)
+        self._state = TrainingState()
         self._sample_shape: SampleShape | None = None
         self._weights: Arrays = {}
         self._predictor: Predictor | None = None
         # Threads would otherwise share the predictor's buffers.
         self._predicting = threading.Lock()
         if input_shape is not None:
-            sizes = [input_shape] if isinstance(input_shape, Integral) else input_shape
-            sample = tuple(None if size is None else whole("A size of input_shape", size) for size in sizes)
-            self._build((*sample, 1) if len(sample) == 1 and isinstance(self._layers[0], Embedding) else sample)
+            self._build(checked_input_shape(input_shape, self._layers[0]))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes buffers of its own."""
-        runtime = Runtime(self.impl, self.dtype, self._runtime.names)
+        runtime = Runtime(self.impl, self.dtype, self._runtime.layer_names)
         runtime.notes = list(self.notes)
         return vars(self) | {"_runtime": runtime, "_predictor": None, "_predicting": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _predicting=threading.Lock())
 
+    # A type checker that saw this would accept any attribute.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
@@ -96,20 +109,23 @@ class Model:
 
     @property
     def layers(self) -> tuple[Layer, ...]:
+        """As they were given, and with `out_length` also a `Tail` before the dense layers at the end."""
         return self._layers
 
     @property
     def impl(self) -> str:
-        return self._runtime.name
+        """The implementation that it runs on."""
+        return self._runtime.impl
 
     @property
     def dtype(self) -> DType:
+        """The type that it computes in. Weights and predictions come back as float32, or for fp64 as float64."""
         return self._runtime.dtype
 
     @property
     def input_shape(self) -> SampleShape | None:
         """Of one sample, with None for a size that is free. None until the model has weights."""
-        return self._sample_shape and loosened(self._layers, self._sample_shape)
+        return None if self._sample_shape is None else loosened(self._layers, self._sample_shape)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -118,37 +134,35 @@ class Model:
 
     @property
     def loss(self) -> Loss:
+        """What `fit` lowers and `evaluate` reports: mse, mae or cross_entropy."""
         return self._loss
 
     @loss.setter
     def loss(self, loss: Loss) -> None:
         if loss not in get_args(Loss):
             raise ValueError(f"loss={loss!r} is not a loss. Use one of {', '.join(get_args(Loss))}.")
-        if loss == "cross_entropy" and self._layers[1:][-1:] not in ((SOFTMAX,), (SIGMOID,)):
+        if loss == "cross_entropy" and not self._ends_with(SOFTMAX, SIGMOID):
             raise ValueError('cross_entropy needs probabilities. End with Activation("softmax") or "sigmoid".')
         self._loss = loss
 
     @property
     def optimizer(self) -> Optimizer:
-        """Another of the same kind takes over the running averages. One of another kind starts afresh."""
+        """Setting another of the same kind keeps the running averages. One of another kind starts afresh."""
         return self._optimizer
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer | str) -> None:
-        if isinstance(optimizer, str) and optimizer.lower() in OPTIMIZERS:
-            optimizer = OPTIMIZERS[optimizer.lower()]()
-        if isinstance(optimizer, str) or type(optimizer) not in OPTIMIZERS.values():
-            raise ValueError(f"{optimizer!r} is not an optimizer. Use one of {', '.join(OPTIMIZERS)}, or SGD(0.1).")
+        optimizer = _checked_optimizer(optimizer)
         if optimizer.moments != self._optimizer.moments:
             self._state = replace(self._state, steps=0, moments={})
         self._optimizer = optimizer
 
     def get_weights(self) -> dict[str, HostArray]:
-        """Copies, named `<layer index>.<name in the layer>`."""
+        """Copies of the weights, named `<index in layers>.<name in the layer>`, such as `1.kernel`."""
         return {name: weight.copy() for name, weight in self._stored().weights.items()}
 
     def set_weights(self, weights: Arrays) -> None:
-        """All of them, named and shaped as `get_weights` gives them."""
+        """Replace all the weights, named and shaped as `get_weights` gives them. The optimizer's state is kept."""
         if not isinstance(weights, Mapping):
             raise ValueError(f"The weights are a {type(weights).__name__}. Give a dict, as get_weights() does.")
         shapes = {name: weight.shape for name, weight in self._stored().weights.items()}
@@ -170,9 +184,12 @@ class Model:
         shuffle: bool = True,
         progress: bool = True,
     ) -> History:
-        """Train for `epochs` more. `y` is shaped as the output, or after a softmax holds the number of each class.
+        """Train for `epochs` more, and return their figures as a dict of lists with a `plot` method.
 
-        `validation_split` is the last part of the samples, which is evaluated after each epoch and never trained on.
+        `y` is shaped as the output. For cross_entropy after a softmax it has a class number in place of the last axis.
+        `validation_split` is the fraction of the samples, at their end, that is evaluated after each epoch and never
+        trained on. `progress` goes to stderr.
+
         If training diverges it raises FloatingPointError, and the model is as it was before the call. After Ctrl-C it
         has the weights that it had reached.
         """
@@ -181,33 +198,24 @@ class Model:
         network = before_loss(self._network(samples.x, batch_size), self._objective)
         if not network.trainable_shapes():
             raise ValueError("The model has no weights to train. Add a layer such as Dense.")
-        for doubt in doubts(self._layers, self._runtime.names):
-            self._runtime.tell(doubt)
-        if (decay := self._optimizer.decay) < LEAST_USUAL_DECAY:
-            self._runtime.tell(
-                f"decay={decay:g} multiplies the learning rate after each epoch, unlike Keras's, so learning will all "
-                "but stop. Use a factor such as 0.9."
-            )
+        self._warn_of_doubts()
+        # Training can use the memory.
         self._predictor = None
-        start = partial(Trainer, self._runtime, network, self._objective, samples, self._optimizer, self._seed)
-        trainer, history, first = start(self._weights, self._state), History(), self._state.epochs + 1
-        validation = held_out and self._evaluation(held_out, None)
-        display = Display(len(samples), first + epochs - 1, progress)
+        new_trainer = partial(Trainer, self._runtime, network, self._objective, samples, self._optimizer, self._seed)
+        trainer = new_trainer(self._weights, self._state)
+        validation = None if held_out is None else self._evaluation(held_out, None)
+        first, last = self._state.epochs + 1, self._state.epochs + epochs
+        history, display = History(), Display(len(samples), last, progress)
         # Overflow is reported as divergence, and not by NumPy at each step.
         with display.showing(), np.errstate(all="ignore"):
             try:
-                for epoch in range(first, first + epochs):
+                for epoch in range(first, last + 1):
                     if epoch > first and trainer.lasts_one_epoch:
-                        trainer = start(trainer.weights(), trainer.state(), trainer.feed)
-                    began = time.perf_counter()
-                    figures = trainer.epoch(shuffle, display.start(epoch))
-                    seconds = time.perf_counter() - began
-                    if validation:
-                        validation.chain.load(trainer.weights())
-                        figures |= prefixed("val_", validation.run())
-                    for name, value in {"epoch": epoch, **figures, "seconds": seconds}.items():
+                        trainer = new_trainer(trainer.weights(), trainer.state(), trainer.feed)
+                    figures = _train_and_validate(trainer, validation, shuffle, display.start(epoch))
+                    for name, value in {"epoch": epoch, **figures}.items():
                         history.setdefault(name, []).append(value)
-                    display.finish(epoch, {**figures, "seconds": seconds})
+                    display.finish(epoch, figures)
             except KeyboardInterrupt:
                 self._take_from(trainer)
                 raise
@@ -218,27 +226,34 @@ class Model:
     def evaluate(
         self, x: object, y: object, *, lengths: object = None, batch_size: int | None = None
     ) -> dict[str, float]:
-        """`loss`, and `accuracy` for cross-entropy or else `mae`: means over all samples, and their real steps."""
+        """`loss`, and `accuracy` for cross_entropy or else `mae`: means over all samples, and their real steps.
+
+        `y` is as in `fit`. By default `batch_size` is chosen to bound the memory.
+        """
         evaluation = self._evaluation(self._samples(x, y, lengths), batch_size)
         evaluation.chain.load(self._weights)
         return evaluation.run()
 
     @advising
     def predict(self, x: object, *, lengths: object = None, batch_size: int | None = None) -> HostArray:
-        """The last layer's output, as a NumPy array in the layout of `x`. It is zero past a sequence's length."""
-        column = self._inputs(x, lengths)
-        network = self._network(column, batch_size)
+        """The last layer's output, as a NumPy array in the layout of `x`. It is zero past a sequence's length.
+
+        `x` is read a batch at a time. By default `batch_size` is chosen to bound the memory.
+        """
+        inputs = self._inputs(x, lengths)
+        network = self._network(inputs, batch_size)
         if len(network.output_shape) == 3:
             need_layout("The output", self.time_major)
         with self._predicting:
             if self._predictor is None or self._predictor.network != network:
+                # Frees the old buffers before the new ones are allocated.
                 self._predictor = None
                 self._predictor = Predictor(self._runtime, network, self._weights)
-            y = self._predictor(column)
+            y = self._predictor(inputs)
         return y.swapaxes(0, 1) if y.ndim == 3 and self.time_major else y
 
     def save(self, path: Location) -> None:
-        """One safetensors file, which replaces any that is there only once it is whole."""
+        """Write one safetensors file, from which training can go on. It replaces an old file only once it is whole."""
         if Path(path).suffix.lower() in KERAS_SUFFIXES:
             raise ValueError(f"{path} is named as a Keras file, which Keras could not read. End it in .safetensors.")
         settings = (self.dtype, self.time_major, self._loss, self._optimizer, self._seed, self._state)
@@ -248,41 +263,59 @@ class Model:
     def load(
         cls, path: Location, *, weights: Location | None = None, impl: str | None = None, dtype: DType | None = None
     ) -> Self:
-        """A file that `save` wrote, or a Keras model. By default it keeps its type, if this device has that.
+        """Read a file that `save` wrote, or a Keras model, whose sequences are batch-major.
 
-        `weights` is for Keras's JSON: an `.h5` file, or a folder of text weights.
+        `weights` is for Keras's JSON: an `.h5` file, or a folder of text weights. By default the model keeps its type,
+        if this device has that. A file that cannot be used raises ValueError.
         """
         if weights is not None or not is_own_format(path):
-            return cls.from_stored(read_model(path, weights), impl, dtype)
+            return cls._from_stored(read_model(path, weights), impl, dtype)
         saved = read_checkpoint(path)
-        widened = dtype is None and unsupported_type(choose(impl)[1], saved.dtype)
-        model = cls.from_stored(saved.network, impl, "fp32" if widened else dtype or saved.dtype)
-        if widened:
-            model._runtime.tell(f"The model was saved in {saved.dtype}, which needs a GPU. It runs in fp32 here.")
+        _, device = choose(impl)
+        if dtype is None and unsupported_type(device, saved.dtype):
+            model = cls._from_stored(saved.network, impl, "fp32")
+            model._runtime.warn(f"The model was saved in {saved.dtype}, which needs a GPU. It runs in fp32 here.")
+        else:
+            model = cls._from_stored(saved.network, impl, dtype or saved.dtype)
         model.time_major, model._loss, model._seed = saved.time_major, saved.loss, saved.seed
         model._optimizer, model._state = saved.optimizer, saved.state
         return model
 
     @classmethod
-    def from_stored(cls, stored: StoredNetwork, impl: str | None = None, dtype: DType | None = None) -> Self:
-        """For the project's own readers. Sequences are batch-major, and the type is by default the weights'."""
+    def _from_stored(cls, stored: StoredNetwork, impl: str | None = None, dtype: DType | None = None) -> Self:
+        """For `load` and the command line. Sequences are batch-major, and the type is by default the weights'."""
         double = any(weight.dtype == np.float64 for weight in stored.weights.values())
         model = cls(stored.layers, time_major=False, dtype=dtype or ("fp64" if double else "fp32"), impl=impl)
-        model._runtime.names, model._sample_shape = stored.names, stored.sample_shape
+        model._runtime.layer_names, model._sample_shape = stored.names, stored.sample_shape
         model._keep(stored.weights)
         return model
+
+    def _ends_with(self, *activations: Activation) -> bool:
+        """Whether one of these is last, with a layer before it whose output the loss can take."""
+        return len(self._layers) > 1 and self._layers[-1] in activations
+
+    def _warn_of_doubts(self) -> None:
+        for doubt in doubts(self._layers, self._runtime.layer_names):
+            self._runtime.warn(doubt)
+        if (decay := self._optimizer.decay) < LEAST_USUAL_DECAY:
+            self._runtime.warn(
+                f"decay={decay:g} multiplies the learning rate after each epoch, unlike Keras's, so learning will all "
+                "but stop. Use a factor such as 0.9."
+            )
 
     def _stored(self) -> StoredNetwork:
         if self._sample_shape is None:
             raise ValueError("The model has no weights yet. Fit it first, or give it input_shape.")
-        return StoredNetwork(self._layers, self._sample_shape, self._weights, self._runtime.names)
+        return StoredNetwork(self._layers, self._sample_shape, self._weights, self._runtime.layer_names)
 
     def _keep(self, weights: Arrays) -> None:
+        """Takes copies of these as the weights."""
         self._weights = {name: np.array(one, host_type(self.dtype), order="C") for name, one in weights.items()}
         self._predictor = None
 
     def _build(self, sample: SampleShape) -> None:
-        if None in sample and (sample[-1] is None or loosened(self._layers, (1, 1)) == (1, 1)):
+        """Draws the first weights."""
+        if None in sample and (sample[-1] is None or fixes_every_size(self._layers)):
             raise ValueError(f"The weights depend on a size that input_shape={sample} leaves free. Give that size.")
         self._keep(initial_weights(network_for(self._layers, sample), self._seed))
         self._sample_shape = sample
@@ -299,13 +332,10 @@ class Model:
 
     def _evaluation(self, samples: Samples, batch_size: int | None) -> Pass:
         network = before_loss(self._network(samples.x, batch_size), self._objective)
-        return Pass(self._runtime, self._runtime.chain(network, training=False), self._objective, samples)
+        return Pass(self._runtime.chain(network, training=False), self._objective, samples)
 
     def _inputs(self, x: object, lengths: object) -> Column:
-        inputs = checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major)
-        if inputs.classes is None:
-            inputs.check(-LARGEST[self.dtype], LARGEST[self.dtype], f"Scale it to fit {self.dtype}.")
-        return inputs
+        return checked_inputs(x, lengths, self._layers, self.input_shape, self.time_major, self.dtype)
 
     def _samples(self, x: object, y: object, lengths: object) -> Samples:
         inputs = self._inputs(x, lengths)
@@ -313,13 +343,31 @@ class Model:
         return Samples(inputs, checked_targets(y, inputs, network, self._objective, self.time_major))
 
     def _network(self, x: Column, batch_size: int | None) -> Network:
-        """The first inputs that are accepted give the model its weights."""
+        """The layers over a batch of these inputs. The first inputs that are accepted give the model its weights."""
+        batch = None if batch_size is None else min(whole("batch_size", batch_size), len(x))
         if self._sample_shape is None:
             self._build(x.sample_shape)
         one_sample = network_for(self._layers, x.sample_shape)
         if mismatch := weight_mismatch(one_sample.weight_shapes(), self._weights):
             raise ValueError(f"Samples of the shape {x.sample_shape} do not fit the model: {mismatch}. Reshape them.")
-        batch = batch_for(self._runtime, one_sample, len(x)) if batch_size is None else whole("batch_size", batch_size)
-        return network_for(
-            self._layers, x.sample_shape, batch if batch_size is None else min(batch, len(x)), x.lengths is not None
-        )
+        batch = batch or default_batch_size(self._runtime.device, one_sample, len(x))
+        return network_for(self._layers, x.sample_shape, batch, x.lengths is not None)
+
+
+def _checked_optimizer(optimizer: Optimizer | str) -> Optimizer:
+    if isinstance(optimizer, str) and optimizer.lower() in OPTIMIZERS:
+        return OPTIMIZERS[optimizer.lower()]()
+    if isinstance(optimizer, str) or type(optimizer) not in OPTIMIZERS.values():
+        raise ValueError(f"{optimizer!r} is not an optimizer. Use one of {', '.join(OPTIMIZERS)}, or SGD(0.1).")
+    return optimizer
+
+
+def _train_and_validate(trainer: Trainer, validation: Pass | None, shuffle: bool, watch: Watcher) -> Figures:
+    """One epoch's figures, as `History` names them."""
+    began = time.perf_counter()
+    figures = trainer.epoch(shuffle, watch)
+    seconds = time.perf_counter() - began
+    if validation is not None:
+        validation.chain.load(trainer.weights())
+        figures |= prefixed("val_", validation.run())
+    return figures | {"seconds": seconds}

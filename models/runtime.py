@@ -49,15 +49,20 @@ def _implementation(name: str) -> EngineImplementation:
 
 
 class Runtime:
-    """`names` are the user's names for the layers. `notes` gathers what the user has been warned of."""
+    """Makes a model's chains on one implementation, device and type.
 
-    def __init__(self, impl: str | None, dtype: DType, names: Sequence[str] = ()) -> None:
+    `layer_names` are those of a Keras file, if the model came from one. `notes` is what the user has been warned of.
+    """
+
+    def __init__(self, impl: str | None, dtype: DType, layer_names: Sequence[str] = ()) -> None:
         if dtype not in ITEM_BYTES:
             raise ValueError(f"dtype={dtype!r} is not a type. Use one of {', '.join(ITEM_BYTES)}.")
-        self.name, self.device = choose(impl)
+        self.impl, self.device = choose(impl)
         if unsupported_type(self.device, dtype):
             raise ValueError(f"{dtype} needs a GPU, and this model runs on the CPU. Use fp32 or fp64.")
-        self.dtype, self.names, self.notes = dtype, tuple(names), list[str]()
+        self.dtype = dtype
+        self.layer_names = tuple(layer_names)
+        self.notes: list[str] = []
 
     @cached_property
     def backend(self) -> Backend:
@@ -65,25 +70,29 @@ class Runtime:
 
     @cached_property
     def _chosen(self) -> EngineImplementation:
-        return _implementation(self.name)
+        return _implementation(self.impl)
 
-    def tell(self, note: str) -> None:
+    def warn(self, note: str) -> None:
+        """Once for each note."""
         if note not in self.notes:
             self.notes.append(note)
             warnings.warn(note, stacklevel=2)
 
     def chain(self, network: Network, training: bool, seed: int = 0) -> Chain:
+        """`seed` is for dropout."""
+
         def make_op(setting: Setting[Any]) -> Op:
-            return self._make_op(setting, len(network.layers) - len(setting.following) - 1)
+            return self._make_op(setting, index=len(network.layers) - len(setting.following) - 1)
 
         try:
             return Chain(self.backend, network, make_op, training, seed=seed)
         except (Unsupported, Unavailable) as error:
-            raise ValueError(f"{self.name} cannot run this model. {error}") from None
+            raise ValueError(f"{self.impl} cannot run this model. {error}") from None
 
     def _make_op(self, setting: Setting[Any], index: int) -> Op:
+        """The chosen implementation's op for the layer at `index`, or else scan's, with a warning."""
         layer = setting.layer
-        if self.name in ("numpy", "scan"):
+        if self.impl in ("numpy", "scan"):
             return self._chosen.make_op(setting)
         if isinstance(layer, RNN) and layer.departure:
             reason = f"Neither cuDNN nor the persistent kernels have {layer.departure}."
@@ -91,8 +100,9 @@ class Runtime:
             try:
                 return self._chosen.make_op(setting)
             except Unsupported as error:
+                # Its advice names keys of `layerbench run`.
                 reason = str(error).partition(" Try ")[0]
         op = _implementation("scan").make_op(setting)
-        label = self.names[index] if self.names else f"{index} ({type(layer).__name__})"
-        self.tell(f"Layer {label} runs on scan. {reason}")
+        label = self.layer_names[index] if self.layer_names else f"{index} ({type(layer).__name__})"
+        self.warn(f"Layer {label} runs on scan. {reason}")
         return op

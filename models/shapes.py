@@ -14,21 +14,23 @@ ANY_SIZE = 720720
 
 
 def batched(sample: Shape, batch: int) -> Shape:
-    """In the engine's layout, where sequences are time-major."""
+    """The shape of a batch in the engine's layout, where sequences are time-major."""
     return (sample[0], batch, sample[1]) if len(sample) == 2 else (batch, *sample)
 
 
 def sample_of(shape: Shape) -> Shape:
+    """The inverse of `batched`."""
     axis = batch_axis(shape)
     return (*shape[:axis], *shape[axis + 1 :])
 
 
 def network_for(layers: Sequence[Layer], sample: SampleShape, batch: int = 1, has_lengths: bool = False) -> Network:
-    """Raises ValueError, naming the layer that cannot take its input."""
+    """The layers over a batch of such samples. Raises ValueError, naming the layer that cannot take its input."""
     if not 1 <= len(sample) <= 3:
         raise ValueError(f"A sample of shape {sample} is no vector, sequence or image. Give it one to three axes.")
     shape = batched(tuple(ANY_SIZE if size is None else size for size in sample), batch)
-    network = Network(shape, tuple(layers), shape[:1] * batch if has_lengths else None)
+    # Full lengths stand in for the real ones, which change with each batch.
+    network = Network(shape, tuple(layers), (shape[0],) * batch if has_lengths else None)
     network.check()
     for index, (_, layer, given) in enumerate(network.walk()):
         if isinstance(layer, RNN) and layer.skip_input and given[-1] != layer.hidden_size:
@@ -39,12 +41,20 @@ def network_for(layers: Sequence[Layer], sample: SampleShape, batch: int = 1, ha
     return network
 
 
-def loosened(layers: Sequence[Layer], sample: SampleShape) -> SampleShape:
-    """With a sequence's length or an image's size free, unless a layer gives each place its own meaning."""
+def has_padded_output(network: Network) -> bool:
+    """Whether the sequences' lengths hold for the output too, as they do until a layer such as LastStep."""
+    return network.lengths_at(len(network.layers)) is not None
+
+
+def fixes_every_size(layers: Sequence[Layer]) -> bool:
+    """Whether a layer such as Flatten gives each step of a sequence, or each pixel, a meaning of its own."""
     seeing_places = takewhile(lambda layer: not isinstance(layer, GlobalPool | LastStep | Tail), layers)
-    if any(isinstance(layer, Reshaping) for layer in seeing_places):
-        return sample
-    return (*(None for _ in sample[:-1]), sample[-1])
+    return any(isinstance(layer, Reshaping) for layer in seeing_places)
+
+
+def loosened(layers: Sequence[Layer], sample: SampleShape) -> SampleShape:
+    """The sample's shape with a sequence's length or an image's size free, where the layers allow that."""
+    return sample if fixes_every_size(layers) else (*(None for _ in sample[:-1]), sample[-1])
 
 
 def fits(sample: Shape, wanted: SampleShape) -> bool:

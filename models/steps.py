@@ -14,7 +14,7 @@ CALLS_IN_GRAPH = 256
 
 
 def cudnn_rnns(chain: Chain) -> list[RNN]:
-    """cuDNN binds the sequences' lengths into its calls, and keeps its own state for dropout."""
+    """The RNNs that cuDNN runs. It binds the sequences' lengths into its calls, and has its own state for dropout."""
     if isinstance(chain.backend, CpuBackend):
         return []
     from layerbench.impls.cudnn.rnn import CudnnRnn
@@ -23,13 +23,14 @@ def cudnn_rnns(chain: Chain) -> list[RNN]:
 
 
 class Step:
-    """The calls that `bind` gives for one batch."""
+    """The calls that `bind` gives for one batch. Use `run_with` if it `needs_lengths`, and otherwise `run`."""
 
-    def __init__(self, chain: Chain, bind: Callable[[], Iterable[Call]], graph: bool = True) -> None:
-        self._graph = graph and not isinstance(chain.backend, CpuBackend)
-        self._chain, self.needs_lengths = chain, chain.lengths is not None and bool(cudnn_rnns(chain))
+    def __init__(self, chain: Chain, bind: Callable[[], Iterable[Call]], capturable: bool = True) -> None:
+        self.needs_lengths = chain.lengths is not None and bool(cudnn_rnns(chain))
+        self._chain = chain
+        self._capturable = capturable and not isinstance(chain.backend, CpuBackend)
         # Keeping it makes a cycle with its owner, whose data would then stay on the device until Python collects it.
-        self._bind = bind if self.needs_lengths else tuple
+        self._bind = bind if self.needs_lengths else None
         # The calls own buffers and descriptors that their graphs use.
         self._calls = [] if self.needs_lengths else list(bind())
         self._graphs: dict[int, Call] = {}
@@ -40,14 +41,15 @@ class Step:
         while times:
             count = together if times >= together and self._is_warm else 1
             # Libraries load their kernels at the first call, which they cannot do while it is being captured.
-            if not (self._graph and self._is_warm):
-                for call in self._calls * count:
-                    call()
-            else:
+            if self._capturable and self._is_warm:
                 if count not in self._graphs:
                     self._graphs[count] = self._capture(count)
                 self._graphs[count]()
-            times, self._is_warm = times - count, True
+            else:
+                for call in self._calls * count:
+                    call()
+            times -= count
+            self._is_warm = True
 
     def _capture(self, count: int) -> Call:
         # Collecting an old model would destroy its libraries' handles, which spoils a capture under way.
@@ -60,8 +62,10 @@ class Step:
                 gc.enable()
 
     def run_with(self, lengths: Sequence[int]) -> None:
-        """Where it `needs_lengths`: one step, bound anew for the lengths that the device will have."""
-        stages, filled = self._chain.stages, (*lengths, *[1] * (self._chain.network.batch_size - len(lengths)))
+        """One step, bound anew for the lengths that the device will have: these, then 1 to fill a short batch."""
+        assert self._bind is not None
+        filled = tuple(lengths) + (1,) * (self._chain.network.batch_size - len(lengths))
+        stages = self._chain.stages
         for place, stage in enumerate(stages):
             if stage.tensors.host_lengths is not None:
                 stages[place] = replace(stage, tensors=replace(stage.tensors, host_lengths=filled))

@@ -304,4 +304,6 @@ def test_a_call_that_is_refused_does_not_settle_the_input_shape():
     model = on_cpu(TAGGER, time_major=False)
     with pytest.raises(ValueError, match="y has the shape"):
         model.fit(X.swapaxes(1, 2), Y)
+    with pytest.raises(ValueError, match="batch_size is 0"):
+        model.predict(X, batch_size=0)
     assert model.input_shape is None

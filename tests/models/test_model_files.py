@@ -36,7 +36,7 @@ def test_every_layer_comes_back_as_it_was(name, tmp_path):
     network = NETWORKS[name]
     weights = {name: np.asfortranarray(one) for name, one in draw(Problem(network))[0].items()}
     stored = StoredNetwork(network.layers, sample_of(network.input_shape), weights, ("é\n",) * len(network.layers))
-    Model.from_stored(stored, "numpy").save(tmp_path / "model")
+    Model._from_stored(stored, "numpy").save(tmp_path / "model")
     read = read_model(tmp_path / "model")
     assert replace(read, weights={}) == replace(stored, weights={})
     assert_close(read.weights, weights, 0)

@@ -29,7 +29,7 @@ def error_of(outputs, expected):
 
 
 def predict(path, x, weights=None):
-    return Model.from_stored(read_keras(path, weights), "numpy").predict(x)
+    return Model._from_stored(read_keras(path, weights), "numpy").predict(x)
 
 
 def layer(class_name, name, **options):

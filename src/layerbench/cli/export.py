@@ -35,7 +35,7 @@ def _write_model(model: Path, weights: Path | None, output: Path) -> None:
     if is_own_format(model):
         write_checkpoint(output, replace(read_checkpoint(model), network=network))
     else:
-        Model.from_stored(network, "numpy").save(output)
+        Model._from_stored(network, "numpy").save(output)
 
 
 def _write_text(model: Path, weights: Path | None, output: Path) -> None:

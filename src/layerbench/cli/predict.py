@@ -119,7 +119,7 @@ def _run(options: argparse.Namespace) -> int:
     files = list_files(options.inputs)
     _check_outputs(options, files)
     network = read_network(options.model, options.weights)
-    model = Model.from_stored(network, options.impl)
+    model = Model._from_stored(network, options.impl)
     own = is_own_format(options.model)
     if own and len(network.sample_shape) == 2 and read_checkpoint(options.model).time_major:
         _tell("The model was made with time_major=True, but files have the samples first: (samples, steps, features).")
