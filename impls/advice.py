@@ -28,6 +28,7 @@ LAYERS = {
     for kind in ("Max", "Average")
     for axes in (1, 2)
 }
+"""For Keras's classes and functions."""
 ARGUMENTS = {
     "activation": 'Put a layer such as Activation("relu") after it.',
     "input_shape": "Give that to Model, or let the first data settle it.",
@@ -37,6 +38,7 @@ ARGUMENTS = {
     "validation_data": "Use validation_split, which takes the last samples, or call evaluate after each epoch.",
     "callbacks": "Call fit in a loop: each call goes on from the last.",
 }
+"""For keywords whose work is done in another way."""
 RENAMED = {
     "units": "hidden_size",
     "recurrent_activation": "gate_activation",
@@ -46,6 +48,7 @@ RENAMED = {
     "lr": "learning_rate",
     "verbose": "progress",
 }
+"""Our name for each keyword that differs only in name."""
 METHODS = {
     "compile": "Give the loss and the optimizer to Model(...), or set model.loss and model.optimizer.",
     "add": "List all the layers in Model([...]).",
@@ -54,6 +57,7 @@ METHODS = {
     "load_weights": "Use Model.load, or set_weights.",
     "predict_classes": "Use predict(x).argmax(-1).",
 }
+"""For the methods of Keras's `Model`."""
 
 
 def need_known(owner: str, given: Iterable[str], known: Collection[str]) -> None:

@@ -24,9 +24,16 @@ class Unavailable(Exception):
     """Raised when a library or device is missing here. The message says how to get it."""
 
 
+def output_gradient_size(network: Network) -> float:
+    """A size for the output's gradient that neither underflows in fp16 nor overflows when summed over rows."""
+    return float(math.prod(network.output_shape[:-1]) ** -0.25)
+
+
 @dataclass(frozen=True)
 class Problem:
-    """The work that rivals are all given. `seed` draws the data and seeds dropout.
+    """The work that rivals are all given.
+
+    `dtype` is fp64, fp32, tf32, fp16 or bf16, and `device` is cpu or gpu. `seed` draws the data and seeds dropout.
 
     | mode             | inputs                                             | results                              |
     |------------------|----------------------------------------------------|--------------------------------------|
@@ -35,6 +42,7 @@ class Problem:
     |                  |                                                    | input and weight                     |
     | train_step       | the network's inputs, `targets`, `learning_rate`   | `loss`, and each weight after SGD    |
 
+    The gradient of a tensor is named `grad.<its name>`, and has its shape.
     The loss is taken before the update. After a softmax it is the mean over rows of `-log(y[target])`, and `targets`
     holds a class for each row. Otherwise it is `mean((y - targets) ** 2)`.
     Tokens and moving statistics have no gradient.
@@ -48,39 +56,39 @@ class Problem:
 
     @property
     def training(self) -> bool:
+        """Whether a step takes gradients. Then dropout is on, and batch norm uses the batch's statistics."""
         return self.mode != "forward"
 
     @property
     def loss(self) -> Literal["mse", "cross_entropy"]:
-        return "cross_entropy" if self.network.layers[1:][-1:] == (Activation("softmax"),) else "mse"
+        """The loss of a `train_step`: cross-entropy if a softmax follows the other layers."""
+        layers = self.network.layers
+        return "cross_entropy" if len(layers) > 1 and layers[-1] == Activation("softmax") else "mse"
 
     @property
     def network_before_loss(self) -> Network:
-        """In a `train_step`, a last softmax is part of the loss."""
+        """The network, less a last softmax that is part of a `train_step`'s loss."""
         fused = self.mode == "train_step" and self.loss == "cross_entropy"
         return replace(self.network, layers=self.network.layers[:-1]) if fused else self.network
-
-    @property
-    def gradient_size(self) -> float:
-        """A size for the output's gradient that neither underflows in fp16 nor overflows when summed over rows."""
-        return float(math.prod(self.network.output_shape[:-1]) ** -0.25)
 
     @property
     def loss_scale(self) -> float:
         """A power of two by which to multiply the loss, and divide the learning rate, so that fp16 gradients last."""
         shape = self.network.output_shape
         divisor = math.prod(shape[:-1]) if self.loss == "cross_entropy" else math.prod(shape) / 2
-        return float(2.0 ** round(math.log2(self.gradient_size * divisor)))
+        return float(2.0 ** round(math.log2(output_gradient_size(self.network) * divisor)))
 
     def without_dropout(self) -> "Problem":
         return replace(self, network=self.network.without_dropout())
 
     def input_shapes(self) -> dict[str, Shape]:
+        """The `inputs` that `Prepared.load` is given. Its `weights` are `network.weight_shapes()`."""
         shapes = self.network.input_shapes()
         if self.mode == "forward_backward":
             return shapes | prefixed(GRAD, self.network.output_shapes())
         if self.mode == "train_step":
-            targets = self.network.output_shape[: -1 if self.loss == "cross_entropy" else None]
+            output = self.network.output_shape
+            targets = output[:-1] if self.loss == "cross_entropy" else output
             return shapes | {"targets": targets, "learning_rate": ()}
         return shapes
 
@@ -93,11 +101,11 @@ class Problem:
         return limits
 
     def result_shapes(self) -> dict[str, Shape]:
+        """What `Prepared.results` must give."""
         network = self.network
         if self.mode == "forward_backward":
-            inputs = {
-                name: shape for name, shape in network.input_shapes().items() if name not in self.integer_inputs()
-            }
+            tokens = self.integer_inputs()
+            inputs = {name: shape for name, shape in network.input_shapes().items() if name not in tokens}
             return network.output_shapes() | prefixed(GRAD, inputs | network.trainable_shapes())
         if self.mode == "train_step":
             return {"loss": (), **network.weight_shapes()}
@@ -106,7 +114,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Plan:
-    """A library's way to run one pass of one layer."""
+    """A library's way to run one pass of one layer: `work` names the pass, and `layer` is the layer's index."""
 
     work: str
     name: str
@@ -121,8 +129,8 @@ class Prepared(ABC):
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         """Copy these to the device, replacing what was there. It is called several times, and is not timed.
 
-        The arrays are read-only and in the layout of `impls/layers`. They are float32 (float64 for fp64), already
-        rounded to the problem's type, but for `Problem.integer_inputs()`.
+        The arrays are read-only, and named and shaped as `Network.weight_shapes()` and `Problem.input_shapes()`.
+        They are float32 (float64 for fp64), already rounded to the problem's type, but for `Problem.integer_inputs()`.
         """
 
     @abstractmethod
@@ -150,7 +158,10 @@ class Prepared(ABC):
         return ()
 
     def layer_seconds(self) -> Sequence[float]:
-        """Each layer's part of a step, if it can tell. Fused layers' time goes to the first. It spoils the results."""
+        """Each layer's seconds in a step, if it can tell. The time of fused layers goes to the first of them.
+
+        It is called after the last check, so it may spoil the results.
+        """
         return ()
 
     def plans(self) -> Sequence[Plan]:

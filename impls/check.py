@@ -12,6 +12,7 @@ from layerbench.impls.dtypes import DType, HostArray
 
 BOUNDS: dict[DType, float] = {"fp64": 1e-10, "fp32": 2e-5, "tf32": 3e-3, "fp16": 5e-3, "bf16": 3e-2}
 ROW_FACTOR = 10.0
+"""Each row along a tensor's last axis is held to this many times the bound."""
 FLOOR = 1e-6
 """A reference whose root mean square is below this counts as this large, so that a tensor of zeros has an error."""
 
@@ -62,6 +63,7 @@ def row_squares(values: HostArray) -> HostArray:
 def compare_tensor(
     name: str, got: HostArray, expected: HostArray, bound: float, slack: HostArray | None, leeway: Leeway
 ) -> Verdict:
+    """Hold a tensor to the bound as a whole, and then row by row. `slack` is as in `Example`."""
     with np.errstate(all="ignore"):
         misses, sizes = row_squares(np.asarray(got - expected)), row_squares(expected)
     if not np.isfinite(misses).all():
@@ -70,6 +72,7 @@ def compare_tensor(
     total = max(float(sizes.sum()), FLOOR**2 * expected.size, leeway.size)
     error = math.sqrt(misses.sum() / total)
     allowed = bound + math.sqrt((slack.sum() + leeway.whole) / total)
+    # Written with `not`, here and below, so that an allowance of NaN fails.
     if not error <= allowed:
         return Verdict(error, f"{name} is off by {error:.2g}, over the bound of {allowed:.2g}")
     # A row that is small by chance is judged against a typical one.

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import numpy as np
 
-from layerbench.impls.base import GRAD, Arrays, Problem
+from layerbench.impls.base import GRAD, Arrays, Problem, output_gradient_size
 from layerbench.impls.check import BOUNDS, Example, Leeway, row_squares
 from layerbench.impls.dtypes import DType, HostArray, host_type, round_to
 from layerbench.impls.layers import RNN, BatchNorm, Embedding, Layer, MatMul, Pooling, Shape, under
@@ -19,6 +19,7 @@ STEPS_IN_BOUND = 3
 ROW_MARGIN = 2.0
 """Flips that meet in one row may cancel in the reference, and add up in an implementation."""
 LARGEST_FP16_CHANGE = 2.0**13
+"""This leaves room below fp16's largest value, 65,504, for rounding the learning rate up to a power of two."""
 CENTRED_ON_ONE = ("gamma", "moving_variance")
 
 
@@ -44,7 +45,7 @@ def draw(problem: Problem, index: int = 0) -> tuple[dict[str, HostArray], dict[s
         return round_to(problem.dtype, values + centre if centre else values)
 
     weights = {
-        prefix + name: uniform(shape, _spread(layer, name, shape), name in CENTRED_ON_ONE)
+        prefix + name: uniform(shape, _spread(layer, name, shape), 1.0 if name in CENTRED_ON_ONE else 0.0)
         for prefix, layer, input_shape in problem.network.walk()
         for name, shape in (layer.weight_shapes(input_shape) | layer.statistic_shapes(input_shape)).items()
     }
@@ -54,10 +55,10 @@ def draw(problem: Problem, index: int = 0) -> tuple[dict[str, HostArray], dict[s
             inputs[name] = np.array(TIMED_LEARNING_RATE, host_type(problem.dtype))
         elif name in limits:
             inputs[name] = generator.integers(limits[name], size=shape, dtype=np.int32)
+        elif name.startswith(GRAD):
+            inputs[name] = uniform(shape, output_gradient_size(problem.network))
         else:
-            inputs[name] = uniform(
-                shape, problem.gradient_size if name.startswith(GRAD) else 1.0 if name == "x" else 0.5
-            )
+            inputs[name] = uniform(shape, 1.0 if name == "x" else 0.5)
     return weights, inputs
 
 
@@ -99,6 +100,7 @@ def _disturbance(problem: Problem) -> Disturbance:
 
 
 def _as_results(problem: Problem, weights: Arrays, answer: Arrays, rate: float) -> dict[str, HostArray]:
+    """The reference's answer as `Example.expected`. It has a moving statistic's new value, and a weight's gradient."""
     if problem.mode == "train_step":
         answer = {"loss": answer["loss"]} | {
             name: answer[name] - weights[name] if name in answer else -rate * answer[GRAD + name] for name in weights
@@ -115,15 +117,15 @@ def _blur(problem: Problem, name: str, change: HostArray, weight: HostArray, ans
     blur = own * float(np.finfo(np.float16).eps) if problem.dtype == "fp16" and 0 < moved < own else 0.0
     if problem.loss == "mse" and not problem.network.recurrent and answer["loss"]:
         # A lone output may be near its target by chance, and then its rounding is much of its gradient.
-        blur += (
-            moved * BOUNDS[problem.dtype] / STEPS_IN_BOUND * math.sqrt(answer[TERMS + "loss"]) / (2 * answer["loss"])
-        )
+        rounded = moved * BOUNDS[problem.dtype] / STEPS_IN_BOUND
+        blur += rounded * math.sqrt(answer[TERMS + "loss"]) / (2 * answer["loss"])
     return blur
 
 
 def solve(problem: Problem, weights: Arrays, inputs: Arrays, xp: ModuleType = np) -> Example:
     """Work out the right answer for this data, with dropout off. `xp` is NumPy or CuPy."""
-    answer, stored, rate = reference(problem, weights, inputs, xp), host_type(problem.dtype), 1.0
+    answer = reference(problem, weights, inputs, xp)
+    stored, rate = host_type(problem.dtype), 1.0
     if problem.mode == "train_step":
         rate = _visible_learning_rate(weights, answer, problem.dtype)
         inputs = {**inputs, "learning_rate": np.array(rate, stored)}
@@ -132,15 +134,19 @@ def solve(problem: Problem, weights: Arrays, inputs: Arrays, xp: ModuleType = np
     if disturbance != Disturbance():
         disturbed = _as_results(problem, weights, reference(problem, weights, inputs, xp, disturbance), rate)
         moved = {name: row_squares(disturbed[name] - exact[name]) for name in exact}
+    # Flips inside an RNN excuse only the rows that they move. Rounding between layers may move any row.
+    slack, spread = (moved, {}) if disturbance.step is None else ({}, moved)
     leeway = {}
     for name, values in exact.items():
-        rows = moved.pop(name) if disturbance.step is not None else np.zeros(1)
+        rows = spread.get(name, np.zeros(1))
         blur = _blur(problem, name, values, weights[name], answer) ** 2 if name in weights else 0.0
         size = float(answer.get(TERMS + name.removeprefix(GRAD), 0.0)) * (1.0 if name == "loss" else rate**2)
-        if any(squares := Leeway(rows.sum() + blur, ROW_MARGIN**2 * rows.max() + blur, size)):
+        squares = Leeway(whole=rows.sum() + blur, row=ROW_MARGIN**2 * rows.max() + blur, size=size)
+        if any(squares):
             leeway[name] = np.array(squares)
-    return Example(weights, inputs, {name: np.asarray(one, stored) for name, one in exact.items()}, moved, leeway)
+    return Example(weights, inputs, {name: np.asarray(one, stored) for name, one in exact.items()}, slack, leeway)
 
 
 def make_example(problem: Problem, index: int = 0, xp: ModuleType = np) -> Example:
+    """The `index`th set of data, with its answer."""
     return solve(problem, *draw(problem, index), xp)

@@ -17,6 +17,7 @@ L = TypeVar("L", bound=Layer, covariant=True)
 
 
 def swapped(shape: Shape) -> Shape:
+    """Between time first and batch first, either way."""
     return (shape[1], shape[0], *shape[2:])
 
 
@@ -62,7 +63,11 @@ class Site(Generic[L]):
         return replace(window, image=(batch, 1, steps, features), **pairs)
 
     def picks(self: "Site[Reverse | LastStep | Tail]") -> tuple[HostArray, HostArray | None]:
-        """With `lengths`: the input's row that each row of the output is, and which of those count, if not all do."""
+        """With `lengths`: where each row of the output comes from, and a mask of the rows that are not zero.
+
+        A row is one step of one sequence, counted through the input as it is held. The indices are shaped as the
+        output without its last axis. The mask has a last axis of 1, and is None if no row is zero.
+        """
         (steps, batch, _), ends = self.shape, np.array(self.lengths)
         if isinstance(self.layer, Reverse):
             source = ends - 1 - np.arange(steps)[:, None]

@@ -11,6 +11,10 @@ from layerbench.impls.base import Prepared
 
 Kind = Literal["latency", "throughput"]
 
+WARM_UP_PARTS = 10
+"""Warming up takes one part in this many of the budget."""
+EARLY_STOP_PARTS = 5
+"""However stable the median is, sampling takes at least one part in this many of the budget."""
 MIN_SAMPLES = 5
 MAX_SAMPLES = 2000
 STABLE_SAMPLES = 20
@@ -18,12 +22,14 @@ STABLE_WIDTH = 0.01
 """A median is stable when its 95% interval reaches no further than this share of it."""
 THROUGHPUT_RUN = 20
 SLOW_RUN_S = 0.1
+"""A throughput sample is `THROUGHPUT_RUN` steps, or just enough to last this long."""
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """`steps`, if set, times exactly that many steps, however long they take.
+    """How to time a step. `latency` waits after each one, and `throughput` after a run of them.
 
+    `steps`, if set, times exactly that many steps, however long they take.
     `flush` is called before each sample, outside its time.
     """
 
@@ -36,13 +42,14 @@ class Sampling:
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
     """A 95% interval for the median, from order statistics."""
     ordered = sorted(samples)
+    # How many samples lie below the median is binomial, with a deviation of sqrt(n) / 2. 0.98 is 1.96 / 2.
     rank = max(0, math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))) - 1)
     return ordered[rank], ordered[-1 - rank]
 
 
 def _is_stable(samples: Sequence[float]) -> bool:
     low, high = median_interval(samples)
-    return len(samples) >= STABLE_SAMPLES and high - low <= 2 * STABLE_WIDTH * statistics.median(samples)
+    return high - low <= 2 * STABLE_WIDTH * statistics.median(samples)
 
 
 def sample(prepared: Prepared, sampling: Sampling, clock: Callable[[], float] = time.perf_counter) -> list[float]:
@@ -59,7 +66,7 @@ def sample(prepared: Prepared, sampling: Sampling, clock: Callable[[], float] = 
         return (clock() - start) / steps
 
     # Warming up by time, not only by count, lets an idle device's clocks rise.
-    warm_until = clock() + sampling.budget_s / 10
+    warm_until = clock() + sampling.budget_s / WARM_UP_PARTS
     estimate = min(timed(1), timed(1))
     while clock() < warm_until:
         estimate = min(estimate, timed(1))
@@ -75,7 +82,7 @@ def sample(prepared: Prepared, sampling: Sampling, clock: Callable[[], float] = 
     next_look = STABLE_SAMPLES
     while len(samples) < MAX_SAMPLES and (spent := clock() - start) < sampling.budget_s:
         if len(samples) >= next_look:
-            if spent >= sampling.budget_s / 5 and _is_stable(samples):
+            if spent >= sampling.budget_s / EARLY_STOP_PARTS and _is_stable(samples):
                 break
             next_look += next_look // 2
         samples.append(timed(run))

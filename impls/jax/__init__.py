@@ -142,6 +142,7 @@ class _Compiled(Prepared):
         self._device = jax.devices(problem.device)[0]
         self._updates = problem.mode == "train_step"
         self._axes, network = _held_axes(program), problem.network
+        # Folding batch norm renames weights, so stand-ins go through it to find what is held.
         blank = {name: np.broadcast_to(1.0, shape) for name, shape in network.weight_shapes().items()}
         shapes = {name: values.shape for name, values in self._held(blank).items()}
         wide = {"learning_rate", *shapes.keys() - network.trainable_shapes()}
@@ -157,12 +158,14 @@ class _Compiled(Prepared):
             self._executable = function.lower(weights, inputs, self._key).compile()
 
     def _held(self, weights: Arrays) -> Arrays:
+        """The weights that the program takes."""
         return weights if self._problem.training else folded(self._problem.network, weights)
 
     def _type(self, name: str) -> Any:
         return self._types.get(name, TYPES[self._problem.dtype])
 
     def _abstract(self, shapes: Mapping[str, Shape]) -> dict[str, jax.ShapeDtypeStruct]:
+        """The shapes and types that the program is compiled for."""
         held = {name: [shape[i] for i in self._axes.get(name, range(len(shape)))] for name, shape in shapes.items()}
         return {
             name: jax.ShapeDtypeStruct(shape, self._type(name))  # type: ignore[no-untyped-call]

@@ -1,7 +1,6 @@
 """Convolution, with images NHWC."""
 
 import jax
-import numpy as np
 from jax import Array
 
 from layerbench.impls.base import Device
@@ -15,7 +14,8 @@ KERNEL_LAYOUTS: dict[Device, str] = {"cpu": "HWIO", "gpu": "OHWI"}
 
 def kernel_axes(rank: int, device: Device) -> tuple[int, ...]:
     """The order in which a canonical kernel's axes are held."""
-    return tuple(np.roll(range(rank), KERNEL_LAYOUTS[device] == "OHWI").tolist())
+    *others, outputs = range(rank)
+    return (outputs, *others) if KERNEL_LAYOUTS[device] == "OHWI" else (*others, outputs)
 
 
 def convolve(site: Site[Conv], weights: Named, x: Array, device: Device) -> Array:

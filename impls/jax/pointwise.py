@@ -39,9 +39,11 @@ def add_bias(x: Array, bias: Array) -> Array:
     return x + bias
 
 
-add_bias.defvjp(
-    lambda x, bias: (x + bias, None), lambda _, dy: (dy, widen(dy).sum(tuple(range(dy.ndim - 1))).astype(dy.dtype))
-)
+def _add_bias_backward(_: None, dy: Array) -> tuple[Array, Array]:
+    return dy, widen(dy).sum(tuple(range(dy.ndim - 1))).astype(dy.dtype)
+
+
+add_bias.defvjp(lambda x, bias: (x + bias, None), _add_bias_backward)
 
 
 def activate(layer: Activation, x: Array) -> Array:

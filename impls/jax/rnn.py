@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from layerbench.impls.jax.pointwise import FUNCTIONS, Named, drop, widen
-from layerbench.impls.layers import RNN, Cell, under, weight_prefix
+from layerbench.impls.layers import RNN, Cell, cell_activations, resets_first, under, weight_prefix
 
 State = tuple[Array, ...]
 Tape = tuple[Named, State, Array, State]
@@ -34,7 +34,7 @@ def _term_gradients(cell: Cell, gradient: Array) -> tuple[Array, Array]:
 
 def _advance(layer: RNN, live: Array | None, gates: Array, state: State) -> State:
     """The pointwise part of a step. A sequence that is not `live` keeps its state."""
-    gate, squash = FUNCTIONS[layer.gate_activation], FUNCTIONS["relu" if layer.cell == "relu" else layer.activation]
+    gate, squash = (FUNCTIONS[name] for name in cell_activations(layer))
     new: State
     if layer.cell == "lstm":
         i, f, g, o = jnp.split(gates, 4, -1)
@@ -65,7 +65,7 @@ class _Loop:
     def _live(self, steps: int) -> Array | None:
         return None if self.lengths is None else (jnp.arange(steps)[:, None] < jnp.asarray(self.lengths))[..., None]
 
-    def _open(self, weights: Named, a: Array, h: Array) -> Array:
+    def _step_gates(self, weights: Named, a: Array, h: Array) -> Array:
         """A step's gates, before their activations."""
         return _gates(
             self.layer.cell,
@@ -73,19 +73,20 @@ class _Loop:
             widen(h @ weights["recurrent_kernel"]) + weights.get("recurrent_bias", 0),
         )
 
-    def _open_backward(self, weights: Named, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array]:
+    def _step_gates_backward(self, weights: Named, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array]:
         """From what `_advance` gives as the gates' gradient: that gradient in full, and its part in h's."""
         return dgates, _term_gradients(self.layer.cell, dgates)[1] @ weights["recurrent_kernel"].T
 
-    def _sums(self, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array, Array]:
+    def _after_loop(self, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array, Array]:
         """The gradients of a, of b and of the recurrent kernel, for all steps at once."""
         da, db = _term_gradients(self.layer.cell, dgates)
         return da, db, jnp.einsum("tbh,tbg->hg", h, db)
 
     def forward(self, weights: Named, a: Array, initial: State) -> tuple[tuple[Array, State], Tape]:
         def step(state: State, now: tuple[Array, Array | None]) -> tuple[State, tuple[Array, State]]:
-            gates = self._open(weights, now[0], state[0])
-            new = tuple(part.astype(a.dtype) for part in _advance(self.layer, now[1], gates, tuple(map(widen, state))))
+            a_now, live = now
+            gates = self._step_gates(weights, a_now, state[0])
+            new = tuple(part.astype(a.dtype) for part in _advance(self.layer, live, gates, tuple(map(widen, state))))
             return new, (gates.astype(a.dtype), new)
 
         live = self._live(len(a))
@@ -102,7 +103,7 @@ class _Loop:
             dh, *rest = map(widen, gradient)
             _, pull = jax.vjp(partial(_advance, self.layer, live), widen(gates), tuple(map(widen, state)))
             dgates, (dh, *rest) = pull((dh + (dy if live is None else jnp.where(live, dy, 0)), *rest))
-            dgates, through_gates = self._open_backward(weights, gates, state[0], dgates.astype(dy.dtype))
+            dgates, through_gates = self._step_gates_backward(weights, gates, state[0], dgates.astype(dy.dtype))
             dh += through_gates
             return tuple(part.astype(dy.dtype) for part in (dh, *rest)), dgates
 
@@ -112,7 +113,7 @@ class _Loop:
         )
         steps = gates, before, dy, self._live(len(dy))
         dinitial, dgates = jax.lax.scan(step, final, steps, reverse=not self.reverse, unroll=self.unroll)
-        da, db, dkernel = self._sums(gates, before[0], dgates)
+        da, db, dkernel = self._after_loop(gates, before[0], dgates)
         dweights = {
             "recurrent_kernel": dkernel,
             "input_bias": widen(da).sum((0, 1)),
@@ -131,19 +132,19 @@ class _ResetFirstLoop(_Loop):
         """Into r with z, and n."""
         return jnp.split(x, [2 * self.layer.hidden_size], -1)
 
-    def _open(self, weights: Named, a: Array, h: Array) -> Array:
+    def _step_gates(self, weights: Named, a: Array, h: Array) -> Array:
         rz, n = self._cut(widen(a) + weights.get("input_bias", 0) + weights.get("recurrent_bias", 0))
         rz_kernel, n_kernel = self._cut(weights["recurrent_kernel"])
         rz += h @ rz_kernel
         return jnp.concatenate([rz, n + self._reset(rz[..., : h.shape[-1]], h) @ n_kernel], -1)
 
-    def _open_backward(self, weights: Named, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array]:
+    def _step_gates_backward(self, weights: Named, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array]:
         (rz_kernel, n_kernel), (_, dz, dn) = self._cut(weights["recurrent_kernel"]), jnp.split(dgates, 3, -1)
         dr, dh = jax.vjp(self._reset, gates[..., : h.shape[-1]], h)[1](dn @ n_kernel.T)
         drz = jnp.concatenate([dr, dz], -1)
         return jnp.concatenate([drz, dn], -1), widen(dh) + drz @ rz_kernel.T
 
-    def _sums(self, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array, Array]:
+    def _after_loop(self, gates: Array, h: Array, dgates: Array) -> tuple[Array, Array, Array]:
         pairs = zip((h, self._reset(gates[..., : h.shape[-1]], h)), self._cut(dgates), strict=True)
         return dgates, dgates, jnp.concatenate([jnp.einsum("tbh,tbg->hg", *pair) for pair in pairs], -1)
 
@@ -168,7 +169,7 @@ def apply_rnn(
     """`x` and any initial states -> `y` and any final states. Without a `key`, dropout is off."""
     x, finals = inputs["x"], []
     zeros = jnp.zeros((x.shape[1], layer.hidden_size), x.dtype)
-    loop = _ResetFirstLoop if layer.cell == "gru" and not layer.reset_after else _Loop
+    loop = _ResetFirstLoop if resets_first(layer) else _Loop
     for depth in range(layer.num_layers):
         if depth and layer.dropout and key is not None:
             x = drop(x, layer.dropout, jax.random.fold_in(key, depth))

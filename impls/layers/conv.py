@@ -10,10 +10,7 @@ from layerbench.impls.layers.window import Padding, Size, Window
 
 @dataclass(frozen=True)
 class Conv(Layer):
-    """A cross-correlation, as in every framework. The kernel is (*kernel_size, channels / groups, filters).
-
-    Group g takes the g-th run of channels to the g-th run of filters.
-    """
+    """What `Conv1D` and `Conv2D` share. The window slides over `axes` of the input's axes."""
 
     axes: ClassVar[int]
 
@@ -29,6 +26,7 @@ class Conv(Layer):
         self._need_positive("filters", "kernel_size", "stride", "dilation", "groups")
 
     def window(self, input_shape: Shape) -> Window:
+        """The window over this input, with its padding worked out."""
         self._need_rank(input_shape, self.axes + 2)
         if input_shape[-1] % self.groups or self.filters % self.groups:
             raise ValueError(
@@ -50,13 +48,26 @@ class Conv(Layer):
 
 @dataclass(frozen=True)
 class Conv1D(Conv):
-    """(time, batch, channels) -> (new time, batch, filters)."""
+    """A cross-correlation over time: (time, batch, channels) -> (new time, batch, filters).
+
+    The weights are `kernel`, (kernel_size, channels / groups, filters), and `bias`, (filters,).
+    `padding` is "valid", "same", "causal", one number for both ends, or (before, after). "same" makes the output as
+    long as the input divided by the stride, with any odd step after. "causal" pads only before.
+    Group g takes the g-th run of channels to the g-th run of filters.
+    """
 
     axes = 1
 
 
 @dataclass(frozen=True)
 class Conv2D(Conv):
-    """(batch, height, width, channels) -> (batch, new height, new width, filters)."""
+    """A cross-correlation over images: (batch, height, width, channels) -> (batch, new height, new width, filters).
+
+    The weights are `kernel`, (rows, columns, channels / groups, filters), and `bias`, (filters,).
+    `kernel_size`, `stride` and `dilation` are each one number or (rows, columns).
+    `padding` is "valid", "same", one number, (rows, columns) or ((top, bottom), (left, right)). "same" makes the
+    output as large as the input divided by the stride, with any odd pixel after.
+    Group g takes the g-th run of channels to the g-th run of filters.
+    """
 
     axes = 2

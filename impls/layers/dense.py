@@ -8,9 +8,12 @@ from layerbench.impls.layers.layer import Layer, Shape
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """`x @ kernel + bias` on the last axis: (..., inputs) -> (..., units)."""
+    """`x @ kernel + bias` on the last axis: (..., inputs) -> (..., units).
 
-    with_lengths = "ignores"
+    The weights are `kernel`, (inputs, units), and `bias`, (units,).
+    """
+
+    _with_lengths = "ignores"
 
     units: int
     bias: bool = True
@@ -31,8 +34,9 @@ class Dense(Layer):
 
 @dataclass(frozen=True)
 class MatMul(Layer):
-    """`x @ kernel`: (m, k) -> (m, n). With `transpose_a`, x is (k, m), and with `transpose_b` the kernel is (n, k).
+    """`x @ kernel`: (m, k) -> (m, n). The one weight is `kernel`, (k, n).
 
+    With `transpose_a`, x is (k, m), and with `transpose_b` the kernel is (n, k).
     The transposes are part of the work: an implementation must read both matrices as they are given.
     """
 
@@ -45,10 +49,10 @@ class MatMul(Layer):
 
     def output_shape(self, input_shape: Shape) -> Shape:
         self._need_rank(input_shape, 2)
-        return input_shape[self.transpose_a], self.n
+        return input_shape[1 if self.transpose_a else 0], self.n
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
-        k = input_shape[not self.transpose_a]
+        k = input_shape[0 if self.transpose_a else 1]
         return {"kernel": (self.n, k) if self.transpose_b else (k, self.n)}
 
     def multiplications(self, input_shape: Shape) -> int:
@@ -57,9 +61,12 @@ class MatMul(Layer):
 
 @dataclass(frozen=True)
 class Embedding(Layer):
-    """Looks up int32 tokens from 0 to `vocabulary` - 1: (time, batch, 1) -> (time, batch, size). It comes first."""
+    """Looks up int32 tokens from 0 to `vocabulary` - 1: (time, batch, 1) -> (time, batch, size).
 
-    with_lengths = "ignores"
+    It must be the first layer. The one weight is `embeddings`, (vocabulary, size).
+    """
+
+    _with_lengths = "ignores"
 
     vocabulary: int
     size: int

@@ -13,15 +13,21 @@ KINDS = {2: "vectors", 3: "sequences", 4: "images"}
 
 
 def batch_axis(shape: Shape) -> int:
+    """Sequences are time first, and vectors and images batch first."""
     return 1 if len(shape) == 3 else 0
 
 
 class Layer(ABC):
     """A frozen description. Bad arguments, and inputs that it cannot take, raise ValueError with advice."""
 
-    with_lengths: ClassVar[Literal["refuses", "ignores", "follows", "ends"]] = "refuses"
-    """Given sequences of several lengths, it cannot run, or treats padding as data, or reads the lengths, or reads
-    them and gives an output that has none."""
+    _with_lengths: ClassVar[Literal["refuses", "ignores", "follows", "ends"]] = "refuses"
+    """What it does with sequences of several lengths.
+
+    refuses   it cannot run
+    ignores   it treats the padding as data
+    follows   it reads the lengths, and its output has the same ones
+    ends      it reads the lengths, and its output has none
+    """
 
     def __new__(cls, *_: object, **options: object) -> Self:
         if options and is_dataclass(cls):
@@ -29,10 +35,11 @@ class Layer(ABC):
         return super().__new__(cls)
 
     @abstractmethod
-    def output_shape(self, input_shape: Shape) -> Shape: ...
+    def output_shape(self, input_shape: Shape) -> Shape:
+        """Both shapes include the batch."""
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
-        """The weights that have gradients."""
+        """The weights that have gradients, by their names in the layer."""
         return {}
 
     def statistic_shapes(self, input_shape: Shape) -> dict[str, Shape]:
@@ -44,10 +51,11 @@ class Layer(ABC):
         return {}
 
     def multiplications(self, input_shape: Shape) -> int:
-        """In the matrix products of a forward pass."""
+        """How many multiplications the matrix products of a forward pass take."""
         return 0
 
     def without_dropout(self) -> Self:
+        """The same layer, dropping nothing in training."""
         return self
 
     def _need_rank(self, input_shape: Shape, *ranks: int) -> None:
@@ -60,10 +68,8 @@ class Layer(ABC):
     def _need_positive(self, *names: str) -> None:
         for name in names:
             value = getattr(self, name)
-            if not all(
-                isinstance(one, Integral) and int(one) > 0
-                for one in (value if isinstance(value, tuple) and value else (value,))
-            ):
+            numbers = value if isinstance(value, tuple) and value else (value,)
+            if not all(isinstance(number, Integral) and int(number) > 0 for number in numbers):
                 raise ValueError(f"{type(self).__name__}'s {name} is {value!r}. Use whole numbers from 1.")
 
     def _need_one_of(self, name: str, choices: Collection[str]) -> None:

@@ -17,12 +17,16 @@ def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
 
 
 def prefixed(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
+    """The inverse of `under`."""
     return {prefix + name: value for name, value in tensors.items()}
 
 
 @dataclass(frozen=True)
 class Network:
     """A chain of layers over an input `x`, with an output `y`.
+
+    `input_shape` is (batch, features) for vectors, (time, batch, features) for sequences, or (batch, height, width,
+    channels) for images. A layer's weights and states are named `<layer index>.<name in the layer>`, as in `0.kernel`.
 
     `lengths` gives each sequence of the batch its own length, in any order. Past its end an RNN ignores a sequence's
     input, its output is zero and its state stands still, so a reverse pass starts at the sequence's last real step.
@@ -51,14 +55,14 @@ class Network:
                 layer.output_shape(shape)
                 if index and isinstance(layer, Embedding):
                     raise ValueError("Embedding takes tokens. Put it first.")
-                if layer.with_lengths == "refuses" and self.lengths_at(index):
+                if layer._with_lengths == "refuses" and self.lengths_at(index):
                     raise ValueError(f"{type(layer).__name__} cannot leave padding out. Give sequences of one length.")
             except ValueError as error:
                 raise ValueError(f"Layer {index}: {error}") from None
 
     def lengths_at(self, index: int) -> tuple[int, ...] | None:
-        """The lengths of that layer's input."""
-        return None if any(layer.with_lengths == "ends" for layer in self.layers[:index]) else self.lengths
+        """The lengths of the sequences that layer `index` is given, or None if it is given no padding."""
+        return None if any(layer._with_lengths == "ends" for layer in self.layers[:index]) else self.lengths
 
     @property
     def batch_size(self) -> int:
@@ -72,10 +76,12 @@ class Network:
 
     @property
     def recurrent(self) -> bool:
+        """Whether any layer is an `RNN`."""
         return any(isinstance(layer, RNN) for layer in self.layers)
 
     @property
     def takes_tokens(self) -> bool:
+        """Whether `x` is int32 tokens for an `Embedding`."""
         return isinstance(self.layers[0], Embedding)
 
     @property
@@ -86,10 +92,11 @@ class Network:
         return replace(self, layers=tuple(layer.without_dropout() for layer in self.layers))
 
     def multiplications(self) -> int:
-        """In the matrix products of a forward pass, padding included."""
+        """How many multiplications the matrix products of a forward pass take, padding included."""
         return sum(layer.multiplications(shape) for _, layer, shape in self.walk())
 
     def weight_shapes(self) -> dict[str, Shape]:
+        """Every weight. Unlike a layer's `weight_shapes`, this includes batch norm's moving statistics."""
         return self._gather(lambda layer, shape: layer.weight_shapes(shape) | layer.statistic_shapes(shape))
 
     def trainable_shapes(self) -> dict[str, Shape]:
@@ -97,10 +104,12 @@ class Network:
         return self._gather(lambda layer, shape: layer.weight_shapes(shape))
 
     def input_shapes(self) -> dict[str, Shape]:
+        """`x`, and the initial states of each RNN that has `states`, such as `0.h0`."""
         states = self._gather(lambda layer, shape: layer.state_shapes(shape))
         return {"x": self.input_shape} | {name + "0": shape for name, shape in states.items()}
 
     def output_shapes(self) -> dict[str, Shape]:
+        """`y`, and the final states of each RNN that has `states`, such as `0.h`."""
         return {"y": self.output_shape} | self._gather(lambda layer, shape: layer.state_shapes(shape))
 
     def _gather(self, shapes: Callable[[Layer, Shape], dict[str, Shape]]) -> dict[str, Shape]:

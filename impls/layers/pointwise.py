@@ -18,15 +18,18 @@ ActivationName = Literal[
     "softsign",
     "softplus",
 ]
-"""`hard_sigmoid` is x / 6 + 0.5, and `hard_sigmoid_v2` is x / 5 + 0.5 as before Keras 3, both clipped to 0..1."""
 ACTIVATIONS: tuple[ActivationName, ...] = get_args(ActivationName)
 
 
 @dataclass(frozen=True)
 class Activation(Layer):
-    """`softmax` is over the last axis."""
+    """Applies the function `name` to each value, or `softmax` over the last axis. The shape stays.
 
-    with_lengths = "ignores"
+    `name` is linear, relu, tanh, sigmoid, softmax, hard_sigmoid, hard_sigmoid_v2, elu, selu, softsign or softplus.
+    `hard_sigmoid` is x / 6 + 0.5, and `hard_sigmoid_v2` is x / 5 + 0.5 as before Keras 3, both clipped to 0..1.
+    """
+
+    _with_lengths = "ignores"
 
     name: ActivationName
 
@@ -41,7 +44,7 @@ class Activation(Layer):
 class Dropout(Layer):
     """In training, zeroes each value with probability `rate`, and divides the rest by 1 - rate."""
 
-    with_lengths = "ignores"
+    _with_lengths = "ignores"
 
     rate: float
 
@@ -62,6 +65,7 @@ class BatchNorm(Layer):
 
     Inference uses the moving statistics. Training uses the batch's own, and moves the moving ones `1 - momentum` of
     the way to the batch's mean and its unbiased variance.
+    The weights are `gamma`, `beta`, `moving_mean` and `moving_variance`, each (channels,).
     """
 
     epsilon: float = 1e-3
@@ -83,9 +87,12 @@ class BatchNorm(Layer):
 
 @dataclass(frozen=True)
 class Merge(Layer):
-    """Joins the two directions of a bidirectional RNN, the halves of the last axis: (..., 2 n) -> (..., n)."""
+    """Joins the two directions of a bidirectional RNN, the halves of the last axis: (..., 2 n) -> (..., n).
 
-    with_lengths = "ignores"
+    `mode` is "sum", "multiply" or "average". Without a `Merge`, the directions stay side by side.
+    """
+
+    _with_lengths = "ignores"
 
     mode: Literal["sum", "multiply", "average"]
 

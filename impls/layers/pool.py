@@ -10,7 +10,7 @@ from layerbench.impls.layers.window import Padding, Size, Window
 
 @dataclass(frozen=True)
 class Pooling(Layer):
-    """Padding is never the maximum, and does not count in an average. Of equal maxima, the first gets the gradient."""
+    """What `Pool` and `GlobalPool` share."""
 
     kind: Literal["max", "average"]
 
@@ -18,12 +18,19 @@ class Pooling(Layer):
         self._need_one_of("kind", ("max", "average"))
 
     @abstractmethod
-    def window(self, input_shape: Shape) -> Window: ...
+    def window(self, input_shape: Shape) -> Window:
+        """The window over this input, with its padding worked out."""
 
 
 @dataclass(frozen=True)
 class Pool(Pooling):
-    """Over an image's height and width, or a sequence's time. The stride is by default the size."""
+    """The "max" or "average" of each window, for each channel.
+
+    Images go from (batch, height, width, channels) to (batch, new height, new width, channels), and sequences from
+    (time, batch, channels) to (new time, batch, channels).
+    `size`, `stride` and `padding` are given as for `Conv2D` or `Conv1D`. The stride is by default the size.
+    Padding is never the maximum, and does not count in an average. Of equal maxima, the first gets the gradient.
+    """
 
     size: Size = 2
     stride: Size | None = None
@@ -31,7 +38,9 @@ class Pool(Pooling):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._need_positive("size", "size" if self.stride is None else "stride")
+        self._need_positive("size")
+        if self.stride is not None:
+            self._need_positive("stride")
 
     def window(self, input_shape: Shape) -> Window:
         self._need_rank(input_shape, 3, 4)
@@ -46,7 +55,11 @@ class Pool(Pooling):
 
 @dataclass(frozen=True)
 class GlobalPool(Pooling):
-    """Over a whole image or sequence: -> (batch, channels)."""
+    """The "max" or "average" of a whole image or sequence, for each channel.
+
+    (batch, height, width, channels) or (time, batch, channels) -> (batch, channels).
+    Of equal maxima, the first gets the gradient.
+    """
 
     def window(self, input_shape: Shape) -> Window:
         self._need_rank(input_shape, 3, 4)

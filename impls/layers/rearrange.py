@@ -12,7 +12,10 @@ class Reshaping(Layer):
 
 @dataclass(frozen=True)
 class Flatten(Reshaping):
-    """-> (batch, features)."""
+    """Makes each sample one vector: any input -> (batch, features).
+
+    An image's values are in the order (height, width, channels), and a sequence's in the order (time, features).
+    """
 
     def output_shape(self, input_shape: Shape) -> Shape:
         batch = input_shape[batch_axis(input_shape)]
@@ -21,7 +24,12 @@ class Flatten(Reshaping):
 
 @dataclass(frozen=True)
 class Reshape(Reshaping):
-    """`shape` is one sample's: (features,), (time, features) or (height, width, channels). One size may be -1."""
+    """Gives each sample the `shape`, with its values in the same order. One size may be -1, for whatever is left.
+
+    (features,)                 gives (batch, features)
+    (time, features)            gives (time, batch, features)
+    (height, width, channels)   gives (batch, height, width, channels)
+    """
 
     shape: Shape
 
@@ -38,9 +46,9 @@ class Reshape(Reshaping):
 
 @dataclass(frozen=True)
 class Reverse(Layer):
-    """Turns each sequence round, within its own length. Past that the output is zero."""
+    """Turns each sequence of (time, batch, features) round, within its own length. Past that the output is zero."""
 
-    with_lengths = "follows"
+    _with_lengths = "follows"
 
     def output_shape(self, input_shape: Shape) -> Shape:
         self._need_rank(input_shape, 3)
@@ -54,7 +62,7 @@ class LastStep(Layer):
     With `bidirectional`, the second half of the features comes from step 0, where a reverse pass ends.
     """
 
-    with_lengths = "ends"
+    _with_lengths = "ends"
 
     bidirectional: bool = False
 
@@ -67,9 +75,12 @@ class LastStep(Layer):
 
 @dataclass(frozen=True)
 class Tail(Layer):
-    """Each sequence's last `steps` steps: -> (steps, batch, features). A shorter sequence is led by zeros."""
+    """Each sequence's last `steps` steps: (time, batch, features) -> (steps, batch, features).
 
-    with_lengths = "ends"
+    A shorter sequence is led by zeros.
+    """
+
+    _with_lengths = "ends"
 
     steps: int
 

@@ -16,14 +16,24 @@ GATES: dict[Cell, int] = {"lstm": 4, "gru": 3, "relu": 1, "tanh": 1}
 class RNN(Layer):
     """A stack of recurrent layers: (time, batch, features) -> (time, batch, directions * hidden_size).
 
-    With `a = x @ input_kernel + input_bias` and `b = h @ recurrent_kernel + recurrent_bias`, a step is
+    With `a = x @ input_kernel + input_bias` and `b = h @ recurrent_kernel + recurrent_bias`, a step of each `cell` is
 
-        relu, tanh   h = f(a + b)
+        relu         h = relu(a + b)
+        tanh         h = tanh(a + b)
         lstm         i, f, g, o = a + b;  c = sigmoid(f) c + sigmoid(i) tanh(g);  h = sigmoid(o) tanh(c)
         gru          r, z = sigmoid(a + b);  n = tanh(a_n + r b_n);  h = (1 - z) n + z h
 
-    Gates lie side by side along a kernel's outputs: i, f, g, o for an LSTM and r, z, n for a GRU.
-    `skip_input` feeds x itself to every gate of the first layer, in place of `x @ input_kernel`.
+    Each direction of each stacked layer has these weights, under `l0.`, `l0_reverse.`, `l1.` and so on. Gates lie side
+    by side along their last axis: i, f, g, o for an LSTM and r, z, n for a GRU.
+
+        input_kernel                 (inputs, gates * hidden_size)
+        recurrent_kernel             (hidden_size, gates * hidden_size)
+        input_bias, recurrent_bias   (gates * hidden_size,)
+
+    `bidirectional` adds a pass from the last step to the first, whose output is the second half of the features.
+    `bias` says which of the two biases there are: "none", "input", "recurrent", or "double" for both.
+    `skip_input` feeds x itself to every gate of the first layer, in place of `x @ input_kernel`. So x must have
+    `hidden_size` features.
     `dropout` acts between stacked layers, in training only.
     `states` makes the initial states `h0` (and `c0`) inputs and the final ones `h` (and `c`) outputs; without it the
     initial states are zero. Each is (num_layers * directions, batch, hidden_size).
@@ -31,7 +41,7 @@ class RNN(Layer):
     `n = tanh(a_n + (r h) @ recurrent_kernel_n + recurrent_bias_n)`.
     """
 
-    with_lengths = "follows"
+    _with_lengths = "follows"
 
     cell: Cell
     hidden_size: int
@@ -59,7 +69,7 @@ class RNN(Layer):
             return f"activation={self.activation}"
         if self.gates > 1 and self.gate_activation != "sigmoid":
             return f"gate_activation={self.gate_activation}"
-        return "reset_after=false" if self.cell == "gru" and not self.reset_after else None
+        return "reset_after=false" if resets_first(self) else None
 
     @property
     def directions(self) -> int:
@@ -67,6 +77,7 @@ class RNN(Layer):
 
     @property
     def gates(self) -> int:
+        """4 for an LSTM, 3 for a GRU, and otherwise 1."""
         return GATES[self.cell]
 
     @property
@@ -79,6 +90,7 @@ class RNN(Layer):
         return (*input_shape[:2], self.directions * self.hidden_size)
 
     def state_shape(self, input_shape: Shape) -> Shape:
+        """The shape of each state, whether or not `states` makes it an input and an output."""
         return (self.num_layers * self.directions, input_shape[1], self.hidden_size)
 
     def weight_shapes(self, input_shape: Shape) -> dict[str, Shape]:
@@ -111,3 +123,13 @@ class RNN(Layer):
 def weight_prefix(depth: int, direction: int) -> str:
     """How the weights of one direction of one stacked layer begin: `l0.` or `l0_reverse.`."""
     return f"l{depth}_reverse." if direction else f"l{depth}."
+
+
+def resets_first(layer: RNN) -> bool:
+    """Whether it is a GRU that multiplies h by r before the recurrent product."""
+    return layer.cell == "gru" and not layer.reset_after
+
+
+def cell_activations(layer: RNN) -> tuple[ActivationName, ActivationName]:
+    """What stands in for sigmoid, and for tanh."""
+    return layer.gate_activation, "relu" if layer.cell == "relu" else layer.activation

@@ -9,36 +9,38 @@ from layerbench.impls.layers.layer import Shape
 Pair = tuple[int, int]
 Size = int | Pair
 Padding = Literal["valid", "same", "causal"] | int | Pair | tuple[Pair, Pair]
-"""For images: one number, (rows, columns) or ((top, bottom), (left, right)). For sequences: one, or (before, after).
-
-`same` pads so that the output is the input divided by the stride, with any odd pixel after. `causal` pads only before.
-"""
+"""`Conv1D` and `Conv2D` say what each form means."""
 
 
 def _pair(size: Size, axes: int) -> Pair:
+    """(down, across). Over one axis, across is 1."""
     given = size if isinstance(size, tuple) else (size,) * axes
     if len(given) != axes:
         raise ValueError(f"{size} does not fit a window over {axes} of the input's axes. Give one number for each.")
     return given[0], given[1] if axes == 2 else 1
 
 
+def _reach(size: Pair, dilation: Pair) -> list[int]:
+    """How many pixels a window spans down and across, gaps included."""
+    return [(taps - 1) * gap + 1 for taps, gap in zip(size, dilation, strict=True)]
+
+
 def _explicit(padding: Any, axes: int) -> list[Pair]:
+    """(before, after) for down and across, from a padding that is given in numbers."""
     each = padding if axes == 2 and isinstance(padding, tuple) else (padding,) * axes
     sides = [one if isinstance(one, tuple) else (one, one) for one in each]
     amounts = [amount for side in sides for amount in side]
-    if (
-        len(sides) != axes
-        or len(amounts) != 2 * axes
-        or not all(isinstance(n, Integral) and int(n) >= 0 for n in amounts)
-    ):
+    whole = all(isinstance(amount, Integral) and int(amount) >= 0 for amount in amounts)
+    if len(sides) != axes or len(amounts) != 2 * axes or not whole:
         raise ValueError(f"The padding {padding!r} is not valid. Use valid, same, causal, or numbers from 0.")
-    return [*sides, (0, 0)][:2]
+    return sides if axes == 2 else [*sides, (0, 0)]
 
 
 @dataclass(frozen=True)
 class Window:
     """A window that slides over an `image` of (batch, height, width, channels). Pairs are (down, across).
 
+    `before` and `after` are the padding: (top, left) and (bottom, right).
     A batch of sequences is the one image (1, time, batch, features), with a window one pixel wide.
     """
 
@@ -51,9 +53,11 @@ class Window:
 
     @classmethod
     def over(cls, shape: Shape, size: Size, stride: Size, padding: Padding, dilation: Size = 1) -> Self:
-        axes, (batch, height, width, channels) = len(shape) - 2, (1, *shape)[-4:]
+        """The window that a layer's arguments give over images or sequences of this shape."""
+        axes = len(shape) - 2
+        batch, height, width, channels = shape if axes == 2 else (1, *shape)
         size, stride, dilation = (_pair(one, axes) for one in (size, stride, dilation))
-        reach = [(taps - 1) * gap + 1 for taps, gap in zip(size, dilation, strict=True)]
+        reach = _reach(size, dilation)
         if padding == "same":
             totals = [max(r - 1 - (n - 1) % s, 0) for n, r, s in zip((height, width), reach, stride, strict=True)]
             sides = [(total // 2, total - total // 2) for total in totals]
@@ -73,12 +77,9 @@ class Window:
     @property
     def output(self) -> Pair:
         """The output's height and width."""
-        down, across = (
-            (self.image[1 + i] + self.before[i] + self.after[i] - (self.size[i] - 1) * self.dilation[i] - 1)
-            // self.stride[i]
-            + 1
-            for i in range(2)
-        )
+        reach = _reach(self.size, self.dilation)
+        padded = [self.before[axis] + self.image[1 + axis] + self.after[axis] for axis in range(2)]
+        down, across = ((padded[axis] - reach[axis]) // self.stride[axis] + 1 for axis in range(2))
         return down, across
 
     def output_image(self, channels: int) -> tuple[int, int, int, int]:

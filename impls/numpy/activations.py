@@ -1,4 +1,4 @@
-"""Each activation, and its slope in terms of its output."""
+"""Each activation with its slope in terms of its output, and softmax with its loss."""
 
 from collections.abc import Callable
 from types import ModuleType

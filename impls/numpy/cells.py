@@ -15,6 +15,8 @@ Step = tuple[State, tuple[Array, ...], CellBackward]
 
 
 class Cells:
+    """One direction of one stacked layer. `step` takes `a`, (batch, gates * hidden), and the old state."""
+
     def __init__(self, xp: ModuleType, layer: RNN, weights: Named, flip_within: float) -> None:
         self._xp, self._layer, self._flip_within = xp, layer, flip_within
         self._kernel = weights["recurrent_kernel"]
@@ -38,14 +40,17 @@ class Cells:
     def _lstm(self, a: Array, state: State) -> Step:
         xp, (h, old_c) = self._xp, state
         i, f, g, o = xp.split(a + (h @ self._kernel + self._bias), 4, axis=1)
-        (i, di), (f, df), (g, dg), (o, do) = self._gate(i), self._gate(f), self._squash(g), self._gate(o)
+        (i, i_slope), (f, f_slope), (o, o_slope) = self._gate(i), self._gate(f), self._gate(o)
+        g, g_slope = self._squash(g)
         c = f * old_c + i * g
-        squashed, dsquashed = self._squash(c)
+        squashed, c_slope = self._squash(c)
 
         def backward(gradient: State) -> tuple[Array, Array, State]:
             dh, dc = gradient
-            dc = dc + dh * o * dsquashed()
-            da = xp.concatenate([dc * g * di(), dc * old_c * df(), dc * i * dg(), dh * squashed * do()], axis=1)
+            dc = dc + dh * o * c_slope()
+            da = xp.concatenate(
+                [dc * g * i_slope(), dc * old_c * f_slope(), dc * i * g_slope(), dh * squashed * o_slope()], axis=1
+            )
             return da, da, (da @ self._kernel.T, dc * f)
 
         return (o * squashed, c), (h,), backward

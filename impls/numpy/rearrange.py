@@ -29,7 +29,9 @@ class StepsFormula(Formula[Reverse | LastStep | Tail]):
         elif isinstance(layer, Tail):
             source = ends - layer.steps + xp.arange(layer.steps)[:, None, None]
         else:
-            source = ((ends - 1) * (xp.arange(features) < features // (1 + layer.bidirectional)))[None]
+            # The features of a reverse pass come from step 0.
+            forward_features = features // 2 if layer.bidirectional else features
+            source = ((ends - 1) * (xp.arange(features) < forward_features))[None]
         # An added step of zeros is what -1 picks.
         self._picks = (xp.maximum(source, -1), xp.arange(batch)[:, None], xp.arange(features))
         self._shape = (steps + 1, batch, features)

@@ -37,6 +37,7 @@ TERMS = "terms."
 `terms.loss` is the same for the change in the loss, should each output change by its own size.
 """
 FLIP_DEVIATIONS = 2.0
+"""A kink is near if it is within this many times the root mean square of what rounding did to the layer's input."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,12 @@ def _working_values(layer: Layer, shape: Shape) -> int:
     return ARRAYS_PER_LAYER * (math.prod(shape) + windows + outputs)
 
 
-def bytes_per_sequence(network: Network) -> int:
+def bytes_per_sample(network: Network) -> int:
     """About how much working memory the reference needs for one sample of the batch."""
     return 8 * sum(_working_values(layer, shape) for _, layer, shape in network.walk()) // network.batch_size
 
 
-def _rounded(xp: ModuleType, x: Array, step: float) -> Array:
+def _rounded(xp: ModuleType, x: Array, step: float | None) -> Array:
     """Zeros stay zero and equal values stay equal, as in any real rounding."""
     if not step or x.dtype.kind != "f":
         return x
@@ -82,6 +83,7 @@ class _Pass:
         self._problem, self._xp, self._weights, self._inputs, self._lengths = problem, xp, weights, inputs, lengths
 
     def _layer(self, index: int, x: Array, flip_within: float) -> tuple[Stack | Formula[Any], Named]:
+        """Run one layer. Gives what can take it backward, and `y` with any final states or new statistics."""
         network, prefix, training = self._problem.network, f"{index}.", self._problem.training
         layer, weights = network.layers[index], under(prefix, self._weights)
         lengths = self._lengths if network.lengths_at(index) else None
@@ -93,19 +95,22 @@ class _Pass:
         return formula, {"y": formula.forward(x), **formula.statistics}
 
     def _loss(self, y: Array) -> tuple[Array, Array]:
+        """This slice's part of the loss, and the loss's gradient for `y`."""
         shape, targets = self._problem.network.output_shape, self._inputs["targets"]
         if self._problem.loss == "cross_entropy":
             total, slope = cross_entropy(self._xp, y, targets)
             return total / math.prod(shape[:-1]), slope / math.prod(shape[:-1])
         return ((y - targets) ** 2).sum() / math.prod(shape), (y - targets) * (2 / math.prod(shape))
 
-    def run(self, disturbance: Disturbance) -> Named:
+    def _forward(self, disturbance: Disturbance) -> tuple[Array, Named, list[Stack | Formula[Any]]]:
+        """The output, any final states and new statistics, and in training each layer's pass."""
         problem, xp, step = self._problem, self._xp, disturbance.step
         results: Named = {}
-        x = exact = self._inputs["x"]
         passes = []
+        # `exact` goes through the layers unrounded, to measure what rounding has done to `x`.
+        x = exact = self._inputs["x"]
         for index in range(len(problem.network_before_loss.layers)):
-            x = _rounded(xp, x, step or 0.0)
+            x = _rounded(xp, x, step)
             one, outputs = self._layer(index, x, disturbance.flip_within)
             if step is not None and problem.training:
                 if isinstance(one, Formula):
@@ -115,16 +120,13 @@ class _Pass:
             results |= prefixed(f"{index}.", outputs)
             if problem.training:
                 passes.append(one)
-        x = _rounded(xp, x, step or 0.0)
-        if problem.mode == "forward":
-            return results | {"y": x}
-        if problem.mode == "train_step":
-            results["loss"], dy = self._loss(x)
-            results[TERMS + "loss"] = ((x * dy) ** 2).sum()
-        else:
-            results["y"], dy = x, self._inputs[GRAD + "y"]
+        return _rounded(xp, x, step), results, passes
+
+    def _backward(self, passes: list[Stack | Formula[Any]], dy: Array, step: float | None) -> Named:
+        """The gradients of the weights and inputs, and the weights' `TERMS`."""
+        results: Named = {}
         for index, one in reversed(list(enumerate(passes))):
-            prefix, dy = f"{index}.", _rounded(xp, dy, step or 0.0)
+            prefix, dy = f"{index}.", _rounded(self._xp, dy, step)
             if isinstance(one, Stack):
                 gradients = one.backward({"y": dy} | under(GRAD + prefix, self._inputs))
             else:
@@ -134,13 +136,24 @@ class _Pass:
             results |= prefixed(GRAD + prefix, gradients)
         return results if dy is None else results | {GRAD + "x": dy}
 
+    def run(self, disturbance: Disturbance) -> Named:
+        y, results, passes = self._forward(disturbance)
+        if self._problem.mode == "forward":
+            return results | {"y": y}
+        if self._problem.mode == "train_step":
+            results["loss"], dy = self._loss(y)
+            results[TERMS + "loss"] = ((y * dy) ** 2).sum()
+        else:
+            results["y"], dy = y, self._inputs[GRAD + "y"]
+        return results | self._backward(passes, dy, disturbance.step)
+
 
 def _samples_at_once(problem: Problem, slice_bytes: int) -> int:
     network = problem.network
     inseparable = (MatMul, BatchNorm) if problem.training else (MatMul,)
     if any(isinstance(layer, inseparable) for layer in network.layers):
         return network.batch_size
-    return max(1, slice_bytes // bytes_per_sequence(network))
+    return max(1, slice_bytes // bytes_per_sample(network))
 
 
 def reference(
@@ -178,7 +191,10 @@ def reference(
         for name, value in _Pass(problem, xp, wide_weights, given, lengths).run(disturbance).items():
             host = np.asarray(value) if xp is np else value.get()
             earlier = parts.setdefault(name, [])
-            earlier.append(np.asarray(earlier.pop() + host) if earlier and name in summed else host)
+            if earlier and name in summed:
+                earlier[0] = np.asarray(earlier[0] + host)
+            else:
+                earlier.append(host)
     return {
         name: np.concatenate(pieces, axis(name, pieces[0])) if len(pieces) > 1 else pieces[0]
         for name, pieces in parts.items()

@@ -31,7 +31,7 @@ class _Direction:
     def backward(self, dy: Array, gradient: State) -> tuple[Array, State, Named]:
         """The gradients of the input, the initial state and the weights."""
         xp, live, weights = self.stack.xp, self.stack.live, self.weights
-        da, db = (xp.empty((*dy.shape[:2], weights["recurrent_kernel"].shape[1]), dy.dtype) for _ in "ab")
+        da, db = (xp.empty((*dy.shape[:2], weights["recurrent_kernel"].shape[1]), dy.dtype) for _ in range(2))
         for t in reversed(self.order):
             total = (gradient[0] + dy[t], *gradient[1:])
             da[t], db[t], old = self.tape[t][1](total if live is None else tuple(g * live[t] for g in total))
@@ -39,6 +39,7 @@ class _Direction:
                 old if live is None else tuple(xp.where(live[t], o, g) for o, g in zip(old, gradient, strict=True))
             )
         da, db = da.reshape(len(self.rows), -1), db.reshape(len(self.rows), -1)
+        # A GRU that resets first has two factors: h for the columns of r and z, and r h for those of n.
         factors = [xp.concatenate(steps) for steps in zip(*(self.tape[t][0] for t in range(len(dy))), strict=True)]
         parts = xp.split(db, [2 * self.stack.layer.hidden_size], axis=1) if len(factors) > 1 else [db]
         recurrent = xp.concatenate([factor.T @ part for factor, part in zip(factors, parts, strict=True)], axis=1)

@@ -6,15 +6,15 @@ import numpy as np
 
 from layerbench.impls.engine.backend import Array, Calls, activation_pair
 from layerbench.impls.engine.cpu import POINTWISE
-from layerbench.impls.layers import RNN
-from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, activations, split
+from layerbench.impls.layers import RNN, cell_activations
+from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, split
 
 
 class FusedCpuCell(StepCell):
     def __init__(self, layer: RNN, like: Array) -> None:
         self._cell, self._count = layer.cell, layer.gates
         self._gate, self._gate_grad, self._squash, self._squash_grad = (
-            POINTWISE[key] for name in activations(layer) for key in activation_pair(name)
+            POINTWISE[key] for name in cell_activations(layer) for key in activation_pair(name)
         )
         self._standard = layer.departure is None
         # A sigmoid is a scaled tanh, so one tanh serves all four of an LSTM's gates.
@@ -65,6 +65,7 @@ class FusedCpuCell(StepCell):
 
     def _backward(self, step: Step, gradient: StepGradient, parts: list[Array], dparts: list[Array]) -> None:
         dh, h, dgates = gradient.dstate[0] + gradient.dy, step.new[0], gradient.dgates
+        # The old state's gradient, without its path through the recurrent product.
         direct: tuple[Array, ...] = (0,)
         if self._cell == "gru":
             (r, z, n), (dr, dz, dn) = parts, dparts
@@ -84,6 +85,7 @@ class FusedCpuCell(StepCell):
             for out, a, b in zip(dparts, (dc, dc, dc, dh), (g, step.old[1], i, squashed), strict=True):
                 np.multiply(a, b, out=out)
             if self._standard:
+                # The slope of each gate's scaled tanh, in terms of its output.
                 dgates *= np.square(self._scale) - np.square(step.gates - self._shift)
             else:
                 for gate, dgate in zip(parts, dparts, strict=True):

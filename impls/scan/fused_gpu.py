@@ -5,15 +5,15 @@ from pathlib import Path
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.nvrtc import CELL_CODES, Defines
-from layerbench.impls.layers import ACTIVATIONS, RNN
-from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, activations
+from layerbench.impls.layers import ACTIVATIONS, RNN, cell_activations
+from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient
 
 SOURCE = Path(__file__).with_name("cells.cu")
 RESET_FIRST_SOURCE = Path(__file__).with_name("reset_first.cu")
 
 
 def defines(layer: RNN) -> Defines:
-    gate, squash = map(ACTIVATIONS.index, activations(layer))
+    gate, squash = map(ACTIVATIONS.index, cell_activations(layer))
     return {"CELL": CELL_CODES[layer.cell]} | ({"GATE": gate, "SQUASH": squash} if layer.departure else {})
 
 

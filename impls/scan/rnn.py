@@ -7,15 +7,17 @@ from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.cpu import CpuBackend
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.engine.stack import Level, StackedOp, rows
-from layerbench.impls.layers import RNN, under, weight_prefix
+from layerbench.impls.layers import RNN, resets_first, under, weight_prefix
 from layerbench.impls.scan.fused_cpu import FusedCpuCell, FusedCpuResetFirst
-from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, resets_first, split
+from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, split
 from layerbench.impls.scan.unfused import TEMPORARIES, UnfusedCell, UnfusedResetFirst
 
 Fusion = Literal["none", "gates", "sequence", "full"]
 
 
 class ScanRnn(StackedOp):
+    """An `RNN` as a loop over its steps. If `hoisted`, the input's product is taken for all steps before the loop."""
+
     def __init__(self, setting: Setting[RNN], fusion: Fusion) -> None:
         super().__init__(setting)
         self.fusion, self.hoisted = fusion, fusion in ("sequence", "full")
@@ -92,6 +94,7 @@ class _Pass:
         return tuple(self.scratch[name][place % len(self.scratch[name])] for name in self.layer.state_names)
 
     def _all_h(self, new: bool) -> Array:
+        """Every step's new h, or its old one: (steps * batch, hidden)."""
         first = self.reverse ^ new
         return rows(self.scratch["h"][first : first + self.steps])
 
@@ -118,12 +121,14 @@ class _Pass:
         return zip(*(split(matrix, count) for matrix in matrices), strict=True)
 
     def _project(self, out: Array, source: Array, kernel: Array | None) -> Calls:
+        """`out = source @ kernel`. With skip input there is no kernel, and each gate gets the source itself."""
         if kernel is None:
             yield from (self.backend.pointwise("copy", gate, source) for gate in split(out, self.layer.gates))
         else:
             yield from (self.backend.matmul(part, source, columns) for part, columns in self._groups(out, kernel))
 
     def _project_back(self, out: Array, gradient: Array, kernel: Array | None, accumulate: bool) -> Calls:
+        """The transpose of `_project`. With `accumulate` it adds to `out`."""
         if kernel is None:
             for index, gate in enumerate(split(gradient, self.layer.gates)):
                 yield (
@@ -141,6 +146,7 @@ class _Pass:
             yield self.backend.pointwise("copy", target, sources[index]) if sources else self.backend.clear(target)
 
     def _own(self, states: tuple[Array, ...]) -> tuple[Array, ...]:
+        """This pass's part of each of the stack's states."""
         return tuple(state[self.index] for state in states)
 
     def _halves(self, matrix: Array) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from layerbench.impls.engine.backend import Array, Calls
-from layerbench.impls.layers import RNN, ActivationName
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ class StepGradient:
 
 
 class StepCell(ABC):
+    """The pointwise work of one step."""
+
     @abstractmethod
     def forward(self, step: Step) -> Calls: ...
 
@@ -60,15 +61,6 @@ class ResetFirstCell(StepCell):
     @abstractmethod
     def reset_backward(self, step: Step, gradient: StepGradient, dreset: Array) -> Calls:
         """After `backward`, with the gradient of `r h`: sets r's gradient, and adds to the old state's."""
-
-
-def resets_first(layer: RNN) -> bool:
-    return layer.cell == "gru" and not layer.reset_after
-
-
-def activations(layer: RNN) -> tuple[ActivationName, ActivationName]:
-    """What stands in for sigmoid, and for tanh."""
-    return layer.gate_activation, "relu" if layer.cell == "relu" else layer.activation
 
 
 def split(gates: Array, count: int) -> list[Array]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from layerbench.impls.engine.backend import Array, Backend, Calls, activation_pair
-from layerbench.impls.layers import RNN
-from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, activations, split
+from layerbench.impls.layers import RNN, cell_activations
+from layerbench.impls.scan.step import ResetFirstCell, Step, StepCell, StepGradient, split
 
 TEMPORARIES = 4
 
@@ -14,7 +14,7 @@ class UnfusedCell(StepCell):
 
     def __init__(self, backend: Backend, layer: RNN, temporaries: Sequence[Array]) -> None:
         self._do, self._cell, self._temporaries = backend.pointwise, layer.cell, temporaries
-        (self._gate, self._gate_grad), (self._squash, self._squash_grad) = map(activation_pair, activations(layer))
+        (self._gate, self._gate_grad), (self._squash, self._squash_grad) = map(activation_pair, cell_activations(layer))
 
     def forward(self, step: Step) -> Calls:
         do = self._do
@@ -45,12 +45,8 @@ class UnfusedCell(StepCell):
         yield do("multiply", h, o, spare)
 
     def _gru(self, step: Step) -> Calls:
-        do, spare, (r, z, n), (br, bz, bn) = (
-            self._do,
-            self._temporaries[0],
-            split(step.gates, 3),
-            split(step.recurrent, 3),
-        )
+        do, spare = self._do, self._temporaries[0]
+        (r, z, n), (br, bz, bn) = split(step.gates, 3), split(step.recurrent, 3)
         for gate, recurrent in ((r, br), (z, bz)):
             yield do("add", gate, gate, recurrent)
             yield do(self._gate, gate, gate)
@@ -97,9 +93,8 @@ class UnfusedCell(StepCell):
 
     def _gru_backward(self, step: Step, gradient: StepGradient) -> Calls:
         do, (dh, direct, spare, _), carried = self._do, self._temporaries, gradient.dstate[0]
-        (r, z, n), (dr, dz, dn), (dbr, dbz, dbn) = (
-            split(a, 3) for a in (step.gates, gradient.dgates, gradient.drecurrent)
-        )
+        (r, z, n), (dr, dz, dn) = split(step.gates, 3), split(gradient.dgates, 3)
+        dbr, dbz, dbn = split(gradient.drecurrent, 3)
         direct = carried if step.live is None else direct
         yield do("multiply", direct, dh, z)
         yield do("subtract", spare, dh, direct)

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem
 from layerbench.impls.dtypes import DType, HostArray, host_type
-from layerbench.impls.layers import RNN, prefixed, under
+from layerbench.impls.layers import RNN, Shape, prefixed, under
 from layerbench.impls.sites import sequence_names, swapped
 from layerbench.impls.tensorflow.part import Part, Tensor, summed_rows
 from layerbench.impls.tensorflow.parts import make_parts
@@ -56,24 +56,17 @@ class _Function(Prepared):
         self._results: Named = {}
         self._sequences, self._integers = sequence_names(network), problem.integer_inputs()
         with tf.device(self._device):
-            self._layers = make_parts(problem, dtype, xla)
-            self._weights = [(prefix, weight) for prefix, layer in self._layers.items() for weight in layer.weights]
+            self._parts = make_parts(problem, dtype, xla)
+            self._weights = [(prefix, weight) for prefix, part in self._parts.items() for weight in part.weights]
             self._statistics = [
                 (prefix, statistic)
-                for prefix, layer in self._layers.items()
-                if isinstance(layer, Part)
-                for statistic in layer.statistics
+                for prefix, part in self._parts.items()
+                if isinstance(part, Part)
+                for statistic in part.statistics
             ]
             # With its inputs in variables, a call has no arguments to check and convert.
             self._inputs = {
-                name: tf.Variable(
-                    # TensorFlow keeps int32 variables on the host.
-                    tf.zeros(
-                        swapped(shape) if name in self._sequences else shape,
-                        "int64" if name in self._integers else dtype,
-                    ),
-                    trainable=False,
-                )
+                name: self._input_variable(name, shape)
                 for name, shape in problem.input_shapes().items()
                 if name != "learning_rate"
             }
@@ -82,6 +75,11 @@ class _Function(Prepared):
             # Keras warns that a layer does not pass its mask on, but each layer is handed the mask.
             warnings.filterwarnings("ignore", ".*does not support masking")
             self._function = tf.function(self._work, jit_compile=xla, autograph=False).get_concrete_function()
+
+    def _input_variable(self, name: str, shape: Shape) -> Tensor:
+        # TensorFlow keeps int32 variables on the host.
+        dtype = "int64" if name in self._integers else TYPES[self._problem.dtype]
+        return tf.Variable(tf.zeros(swapped(shape) if name in self._sequences else shape, dtype), trainable=False)
 
     def _swap(self, name: str, values: HostArray) -> HostArray:
         """Between time first and Keras's batch first, either way. Its users hold their data so, and pay nothing."""
@@ -97,12 +95,11 @@ class _Function(Prepared):
         network, x = self._problem.network, inputs["x"]
         states: Named = {}
         mask = None if network.lengths is None else tf.sequence_mask(network.lengths, network.input_shape[0])
-        for prefix, layer in self._layers.items():
-            if isinstance(layer, Part):
-                x = layer(x)
+        for prefix, part in self._parts.items():
+            if isinstance(part, Part):
+                x = part(x)
                 continue
-            masked = network.lengths_at(int(prefix.rstrip(".")))
-            outputs = layer(x, under(prefix, inputs), mask if masked else None)
+            outputs = part(x, under(prefix, inputs), mask)
             x = outputs.pop("y")
             states |= prefixed(prefix, outputs)
         return {"y": x} | states
@@ -164,7 +161,7 @@ class _Function(Prepared):
         results = {name: self._swap(name, self._host(tensor)) for name, tensor in tensors.items()}
         for index, (prefix, weight) in enumerate(self._weights):
             if self._problem.mode == "forward_backward":
-                results |= prefixed(GRAD + prefix, weight.split(self._host(gradients[index])))
+                results |= prefixed(GRAD + prefix, weight.unload_gradient(self._host(gradients[index])))
             elif self._problem.mode == "train_step":
                 results |= prefixed(prefix, weight.unload(self._host(weight.variable)))
         if self._problem.mode == "train_step":
@@ -173,4 +170,4 @@ class _Function(Prepared):
         return results
 
     def notes(self) -> Sequence[str]:
-        return list(dict.fromkeys(note for layer in self._layers.values() for note in layer.notes))
+        return list(dict.fromkeys(note for part in self._parts.values() for note in part.notes))

@@ -47,7 +47,7 @@ class Variable:
         """The variable's value, or its gradient, as the canonical weight's."""
         return {self._name: values.reshape(self._shape)}
 
-    split = unload
+    unload_gradient = unload
 
 
 class Part(ABC, Generic[L]):

@@ -43,7 +43,7 @@ def make_parts(problem: Problem, dtype: str, xla: bool) -> dict[str, Part[Any] |
         site = waiting.pop(0)
         if isinstance(site.layer, layers.RNN):
             last_step = bool(waiting) and waiting[0].layer == layers.LastStep(site.layer.bidirectional)
-            parts[site.prefix] = Recurrent(site.layer, site.shape, problem, dtype, xla, seeds, last_step)
+            parts[site.prefix] = Recurrent(site, problem, dtype, xla, seeds, last_step)
             if last_step:
                 waiting.pop(0)
         else:

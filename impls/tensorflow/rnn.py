@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from layerbench.impls.base import Arrays, Problem
 from layerbench.impls.dtypes import ITEM_BYTES, HostArray
-from layerbench.impls.layers import RNN, ActivationName, Shape, under, weight_prefix
+from layerbench.impls.layers import RNN, ActivationName, Shape, cell_activations, weight_prefix
+from layerbench.impls.sites import Site
 from layerbench.impls.tensorflow.part import Tensor
 from layerbench.impls.tensorflow.pointwise import FUNCTIONS
 
@@ -54,7 +55,7 @@ class Weight:
             rate = rate * tf.constant([[float(name in self._held)] for name in self._names], rate.dtype)
         self.variable.assign_sub(rate * gradient, read_value=False)
 
-    def split(self, values: HostArray) -> dict[str, HostArray]:
+    def unload_gradient(self, values: HostArray) -> dict[str, HostArray]:
         """The variable's gradient as those of the canonical weights. Each term of a sum has the sum's gradient."""
         values = self._reorder(values)
         return {name: values[self._names.index(name)] if self._stacked else values for name in self._held}
@@ -63,7 +64,15 @@ class Weight:
         """The variable's value as the canonical weights."""
         if self._summed:
             return {name: loaded + (values - self._start) / 2 for name, loaded in self._loaded.items()}
-        return self.split(values)
+        return self.unload_gradient(values)
+
+
+def _cell_weights(cell: Any, prefix: str, layer: RNN, present: Mapping[str, Shape]) -> list[Weight]:
+    """The variables of the Keras cell that runs one direction of one stacked layer."""
+    held = [(cell.kernel, ["input_kernel"]), (cell.recurrent_kernel, ["recurrent_kernel"])]
+    if any(prefix + name in present for name in BIASES):
+        held.append((cell.bias, list(BIASES)))
+    return [Weight(variable.value, tuple(prefix + name for name in names), layer, present) for variable, names in held]
 
 
 def _why_not_cudnn(layer: RNN, xla: bool) -> str | None:
@@ -85,16 +94,10 @@ class Recurrent:
     """One `RNN`, as a Keras layer for each depth. With `last_step`, it also does the work of a `LastStep` after it."""
 
     def __init__(
-        self,
-        layer: RNN,
-        input_shape: Shape,
-        problem: Problem,
-        dtype: str,
-        xla: bool,
-        seeds: np.random.Generator,
-        last_step: bool,
+        self, site: Site[RNN], problem: Problem, dtype: str, xla: bool, seeds: np.random.Generator, last_step: bool
     ) -> None:
-        self._layer, self._training = layer, problem.training
+        layer = site.layer
+        self._layer, self._training, self._padded = layer, problem.training, bool(site.lengths)
         obstacle, on_gpu = _why_not_cudnn(layer, xla), problem.device == "gpu"
         cudnn = on_gpu and not obstacle
         self.notes = [obstacle] if on_gpu and obstacle else []
@@ -105,8 +108,8 @@ class Recurrent:
         self.weights: list[Weight] = []
         self._stack: list[Any] = []
         self._dropouts: dict[int, Any] = {}
-        steps, batch, features = input_shape
-        shapes = layer.weight_shapes(input_shape)
+        steps, batch, features = site.shape
+        shapes = layer.weight_shapes(site.shape)
         for depth in range(layer.num_layers):
             if depth and layer.dropout and problem.training:
                 # An RNN layer's own `dropout` would use one mask for all time steps.
@@ -116,23 +119,18 @@ class Recurrent:
             built = keras.layers.Bidirectional(built, dtype=dtype) if layer.bidirectional else built
             built.build((batch, steps, layer.directions * layer.hidden_size if depth else features))
             self._stack.append(built)
-            for direction, one in enumerate(
-                [built.forward_layer, built.backward_layer] if layer.bidirectional else [built]
-            ):
-                prefix = weight_prefix(depth, direction)
-                held = [(one.cell.kernel, ["input_kernel"]), (one.cell.recurrent_kernel, ["recurrent_kernel"])]
-                if any(name in under(prefix, shapes) for name in BIASES):
-                    held.append((one.cell.bias, list(BIASES)))
-                for variable, names in held:
-                    self.weights.append(Weight(variable.value, tuple(prefix + name for name in names), layer, shapes))
+            directions = [built.forward_layer, built.backward_layer] if layer.bidirectional else [built]
+            for direction, one in enumerate(directions):
+                self.weights += _cell_weights(one.cell, weight_prefix(depth, direction), layer, shapes)
 
     def _one_direction(self, dtype: str, cudnn: bool, sequences: bool) -> Any:
         layer = self._layer
+        gate, squash = map(_activation, cell_activations(layer))
         options = {
             "return_sequences": sequences,
             "return_state": layer.states,
             "zero_output_for_mask": sequences,
-            "activation": "relu" if layer.cell == "relu" else _activation(layer.activation),
+            "activation": squash,
             # Without a bias Keras leaves cuDNN, so it gets one that stays zero.
             "use_bias": cudnn or layer.bias != "none",
             # The default, orthogonal, is slow and fails in bf16.
@@ -141,7 +139,7 @@ class Recurrent:
             "dtype": dtype,
         }
         if layer.gates > 1:
-            options["recurrent_activation"] = _activation(layer.gate_activation)
+            options["recurrent_activation"] = gate
         # use_cudnn=True raises where "auto" would fall back in silence.
         if layer.cell == "lstm":
             return keras.layers.LSTM(layer.hidden_size, unit_forget_bias=False, use_cudnn=cudnn, **options)
@@ -150,8 +148,8 @@ class Recurrent:
         return keras.layers.SimpleRNN(layer.hidden_size, **options)
 
     def __call__(self, x: Tensor, states: Mapping[str, Tensor], mask: Tensor | None) -> dict[str, Tensor]:
-        """`x` and any initial states -> `y` and any final states. `mask` is (batch, time)."""
-        layer = self._layer
+        """`x` and any initial states -> `y` and any final states. `mask`, (batch, time), is the network's."""
+        layer, mask = self._layer, mask if self._padded else None
         finals: list[Tensor] = []
         names = layer.state_names if layer.states else ()
         # Keras lists states by direction, then by name.

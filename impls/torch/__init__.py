@@ -55,6 +55,8 @@ class Torch(Implementation):
 
 
 class _Modules(Prepared):
+    """The network's parts, with tensors that `load` refills in place, since a graph keeps their addresses."""
+
     def __init__(self, problem: Problem, graph: bool) -> None:
         network, dtype = problem.network, TYPES[problem.dtype]
         device = torch.device("cuda" if problem.device == "gpu" else "cpu")
@@ -62,29 +64,29 @@ class _Modules(Prepared):
         only_rnns = all(isinstance(layer, RNN) for layer in network.layers)
         self._batch_first, self._sequences = not network.recurrent, sequence_names(network)
         self._packing = Packing(network.lengths, network.input_shape[0]) if only_rnns and network.lengths else None
-        self._layers = make_parts(sites(problem, self._batch_first), dtype, device, only_rnns)
+        self._parts = make_parts(sites(problem, self._batch_first), dtype, device, only_rnns)
         self._weights: Named = {}
         self._statistics: Named = {}
-        for prefix, layer in self._layers.items():
-            self._weights |= prefixed(prefix, layer.weights)
-            self._statistics |= prefixed(prefix, layer.statistics)
+        for prefix, part in self._parts.items():
+            self._weights |= prefixed(prefix, part.weights)
+            self._statistics |= prefixed(prefix, part.statistics)
         self._owners = {
-            prefix + name: layer for prefix, layer in self._layers.items() for name in layer.weights | layer.statistics
+            prefix + name: part for prefix, part in self._parts.items() for name in part.weights | part.statistics
         }
         self._classifies, integers = problem.loss == "cross_entropy", problem.integer_inputs()
         types = {"targets": self._wide} | dict.fromkeys(integers, torch.int64)
         self._inputs = {
-            name: zeros(self._shape(name, shape), types.get(name, dtype), device)
+            name: zeros(self._held_shape(name, shape), types.get(name, dtype), device)
             for name, shape in problem.input_shapes().items()
             if name != "learning_rate"
         }
-        self._sources = dict(self._weights)
+        self._differentiated = dict(self._weights)
         if problem.mode == "forward_backward":
-            self._sources |= {
+            self._differentiated |= {
                 name: self._inputs[name].requires_grad_() for name in network.input_shapes() if name not in integers
             }
         # The step's loss is a mean over the real rows only; `results` adds the padding, where y is zero.
-        self._real_share = math.prod(self._shape("y", network.output_shape)) / math.prod(network.output_shape)
+        self._real_share = math.prod(self._held_shape("y", network.output_shape)) / math.prod(network.output_shape)
         self._padding_loss = 0.0
         self._loss_gradient = torch.tensor(problem.loss_scale * self._real_share, dtype=self._wide, device=device)
         self._sgd = Sgd(list(self._weights.values()), device, graph, fused=not only_rnns)
@@ -92,12 +94,12 @@ class _Modules(Prepared):
         if problem.device == "gpu":
             # Flattening held the weights twice for a moment, which is no part of a step.
             torch.cuda.reset_peak_memory_stats()
-        self._searches = problem.device == "gpu" and any(isinstance(layer, Conv) for layer in network.layers)
-        if self._searches and not graph:
+        self._tunes_convolutions = problem.device == "gpu" and any(isinstance(layer, Conv) for layer in network.layers)
+        if self._tunes_convolutions and not graph:
             self._warm_up()
         self._graph = self._capture() if graph else None
 
-    def _shape(self, name: str, shape: Shape) -> Shape:
+    def _held_shape(self, name: str, shape: Shape) -> Shape:
         if self._packing is not None:
             return self._packing.shape(shape, name in self._sequences)
         return swapped(shape) if self._batch_first and name in self._sequences else shape
@@ -106,7 +108,7 @@ class _Modules(Prepared):
         for _ in range(WARM_UP_STEPS):
             self._work()
         torch.cuda.synchronize()
-        if self._searches:
+        if self._tunes_convolutions:
             # cudnn.benchmark has tried plans with large workspaces, which later steps do not need.
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
@@ -137,13 +139,13 @@ class _Modules(Prepared):
     def _outputs(self) -> Named:
         x = self._inputs["x"]
         states: Named = {}
-        for prefix, layer in self._layers.items():
-            if isinstance(layer, Recurrent):
-                outputs = layer(x, under(prefix, self._inputs), self._packing)
-            elif isinstance(layer, PaddedRecurrent):
-                outputs = layer(x, under(prefix, self._inputs))
+        for prefix, part in self._parts.items():
+            if isinstance(part, Recurrent):
+                outputs = part(x, under(prefix, self._inputs), self._packing)
+            elif isinstance(part, PaddedRecurrent):
+                outputs = part(x, under(prefix, self._inputs))
             else:
-                x = layer(x)
+                x = part(x)
                 continue
             x = outputs.pop("y")
             states |= prefixed(prefix, outputs)
@@ -156,9 +158,9 @@ class _Modules(Prepared):
     def _forward_backward(self) -> Named:
         outputs = self._outputs()
         given = [self._inputs[GRAD + name] for name in outputs]
-        gradients = torch.autograd.grad(list(outputs.values()), list(self._sources.values()), given)
+        gradients = torch.autograd.grad(list(outputs.values()), list(self._differentiated.values()), given)
         results = {name: output.detach() for name, output in outputs.items()}
-        return results | {GRAD + name: gradient for name, gradient in zip(self._sources, gradients, strict=True)}
+        return results | {GRAD + name: gradient for name, gradient in zip(self._differentiated, gradients, strict=True)}
 
     def _train_step(self) -> Named:
         y, targets = self._outputs()["y"].to(self._wide), self._inputs["targets"]
@@ -200,6 +202,7 @@ class _Modules(Prepared):
         return {name: self._canonical(name, tensor) for name, tensor in self._results.items()}
 
     def _held(self, name: str, values: HostArray) -> HostArray:
+        """An input in PyTorch's layout."""
         if self._packing is not None:
             return self._packing.pack(values, name in self._sequences)
         if values.ndim == 4:
@@ -207,6 +210,7 @@ class _Modules(Prepared):
         return values.swapaxes(0, 1) if self._batch_first and name in self._sequences else values
 
     def _canonical(self, name: str, tensor: Tensor) -> HostArray:
+        """A result in the layout of `impls/layers`."""
         values: HostArray = tensor.detach().cpu().to(self._wide, copy=True).numpy()
         if name == "loss":
             return np.array(values * self._real_share + self._padding_loss, host_type(self._problem.dtype))
@@ -219,7 +223,7 @@ class _Modules(Prepared):
         return values.swapaxes(0, 1) if self._batch_first and name in self._sequences else values
 
     def notes(self) -> Sequence[str]:
-        notes = [note for layer in self._layers.values() if not isinstance(layer, Part) for note in layer.notes]
+        notes = [note for part in self._parts.values() if not isinstance(part, Part) for note in part.notes]
         if self._packing is not None:
             notes.append("Sequences are packed before the timed step, and unpacked after it.")
         return list(dict.fromkeys(notes))

@@ -50,6 +50,7 @@ class Part(ABC, Generic[L]):
         self.build()
 
     def build(self) -> None:
+        """Make the weights, and whatever else a step needs."""
         self.weights = {
             name: self.parameter(shape) for name, shape in self.layer.weight_shapes(self.site.shape).items()
         }
@@ -65,7 +66,7 @@ class Part(ABC, Generic[L]):
         return values
 
     def refresh(self) -> None:
-        """The weights have been loaded."""
+        """Called after each load, to work out again whatever is derived from the weights."""
 
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor: ...

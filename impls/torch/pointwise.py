@@ -34,6 +34,7 @@ IN_PLACE: dict[ActivationName, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid_,
 }
 MOST_FOLDED = 1 << 20
+"""The most values that an input may have for batch norm to be folded."""
 
 
 class ActivationPart(Part[Activation]):

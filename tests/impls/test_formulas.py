@@ -1,15 +1,13 @@
 """The reference's formulas for the layers beside RNNs, and the leeway that chains of them get."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from layerbench.impls.base import GRAD, Problem
 from layerbench.impls.check import compare
 from layerbench.impls.examples import draw, make_example
-from layerbench.impls.layers import RNN, BatchNorm, Conv2D, Dense, Embedding, LastStep, Pool, Reshape, Tail
-from layerbench.impls.numpy.reference import bytes_per_sequence, reference
+from layerbench.impls.layers import BatchNorm, LastStep, Pool, Tail
+from layerbench.impls.numpy.reference import bytes_per_sample, reference
 from layerbench.models.networks import BLUR_SHAPE, MNIST_SHAPE, blur_mlp, mnist_cnn
 from support.networks import CHAINS, NETWORKS, SINGLE, net
 
@@ -38,7 +36,7 @@ def test_slicing_the_batch_changes_nothing(name, mode):
     data = draw(problem)
     whole, sliced = (
         reference(problem, *data),
-        reference(problem, *data, slice_bytes=bytes_per_sequence(problem.network)),
+        reference(problem, *data, slice_bytes=bytes_per_sample(problem.network)),
     )
     assert list(whole) == list(sliced)
     for tensor, values in whole.items():
@@ -80,24 +78,6 @@ def test_one_convolution_or_product_has_only_its_types_bound():
         example = make_example(Problem(SINGLE[name], "fp16", "forward_backward"))
         assert not example.slack
         assert all(tensor.endswith("bias") and not leeway[:2].any() for tensor, leeway in example.leeway.items())
-
-
-@pytest.mark.parametrize(
-    ("network", "advice"),
-    [
-        (net((4, 8), Conv2D(3, 3)), "Layer 0: Conv2D takes images, not vectors"),
-        (net((1, 2, 2, 3), Dense(4), Conv2D(3, 3)), "Layer 1: A window of 3 × 3 does not fit"),
-        (net((1, 5, 5, 3), Conv2D(4, 3, groups=2)), "2 groups do not divide 3 channels"),
-        (net((1, 5, 5, 3), Conv2D(4, 3, padding="full")), "Use valid, same, causal"),
-        (net((1, 5, 5, 3), Pool("max", 2, padding=2)), "only padding"),
-        (net((4, 8), Reshape((3, -1))), r"cannot make \(3, -1\) of 8 values"),
-        (net((4, 2, 1), Dense(1), Embedding(5, 2)), "Put it first"),
-        (replace(net((4, 2, 3), RNN("gru", 3), Pool("max")), lengths=(4, 2)), "cannot leave padding out"),
-    ],
-)
-def test_a_network_that_cannot_run_says_why(network, advice):
-    with pytest.raises(ValueError, match=advice):
-        network.check()
 
 
 @pytest.mark.parametrize(("layers", "shape"), [(mnist_cnn(), (8, *MNIST_SHAPE)), (blur_mlp(), (64, *BLUR_SHAPE))])

@@ -8,7 +8,7 @@ import pytest
 from layerbench.impls.base import GRAD, Problem
 from layerbench.impls.examples import draw
 from layerbench.impls.layers import GATES, RNN, Network
-from layerbench.impls.numpy.reference import bytes_per_sequence, reference
+from layerbench.impls.numpy.reference import bytes_per_sample, reference
 
 STEP = 1e-6
 NETWORKS = {
@@ -93,7 +93,7 @@ def test_slices_of_the_batch_give_what_the_whole_gives(mode, rows):
     problem = Problem(NETWORKS["stacked-bidirectional-states-lengths"]("lstm"), "fp64", mode)
     weights, inputs = draw(problem)
     whole = reference(problem, weights, inputs)
-    sliced = reference(problem, weights, inputs, slice_bytes=rows * bytes_per_sequence(problem.network))
+    sliced = reference(problem, weights, inputs, slice_bytes=rows * bytes_per_sample(problem.network))
     assert set(sliced) == set(whole)
     for name, values in whole.items():
         np.testing.assert_allclose(sliced[name], values, atol=1e-14, equal_nan=False, err_msg=name)
