@@ -4,12 +4,14 @@ import fcntl
 import hashlib
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 DOORS = 1 << 20
 """In the cores' file, byte n stands for core n, and byte DOORS + n for the right to wait for it."""
+PATIENCE_S, POLL_S = 3.0, 0.02
 
 
 def _open_lock(name: str, suffix: str) -> int:
@@ -50,30 +52,62 @@ def holding_cores(cores: Iterable[int], flag: Path | None = None) -> Iterator[No
         os.close(descriptor)
 
 
+def _try_lock(descriptor: int, how: int) -> bool:
+    try:
+        fcntl.flock(descriptor, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 class _Share:
-    """A readers-writer lock. Whoever waits to be alone holds the door, so that newcomers cannot starve it."""
+    """Runs work in the room together, and time in it alone.
 
-    def __init__(self, name: str, how: int, flag: Path | None) -> None:
+    All who wait to time hold the door together, and no one comes in to work until each has had its turn. So work stops
+    once for all of them, and cannot starve them.
+    """
+
+    def __init__(self, name: str, flag: Path | None) -> None:
         self._door, self._room = _open_lock(name, "door"), _open_lock(name, "room")
-        self.how, self._flag, self.had_company = how, flag, False
+        self._flag, self.had_company = flag, False
 
-    def _lock(self, descriptor: int, how: int, wanted: int) -> None:
-        """Try for `how`, and failing that wait for `wanted`."""
-        try:
-            fcntl.flock(descriptor, how | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.had_company = True
-            if self._flag:
-                self._flag.touch()
-        fcntl.flock(descriptor, wanted)
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.had_company = True
+        if self._flag:
+            self._flag.touch()
+        yield
         if self._flag:
             self._flag.unlink(missing_ok=True)
 
-    def enter(self, how: int) -> None:
+    def _lock(self, descriptor: int, how: int) -> None:
+        """It tries for the whole lock first, since only that shows whether another run has a share of it."""
+        with nullcontext() if _try_lock(descriptor, fcntl.LOCK_EX) else self._waiting():
+            fcntl.flock(descriptor, how)
+
+    def _enter(self, door: int, room: int) -> None:
         fcntl.flock(self._room, fcntl.LOCK_UN)
-        self._lock(self._door, fcntl.LOCK_EX, fcntl.LOCK_EX)
-        self._lock(self._room, fcntl.LOCK_EX, how)
+        self._lock(self._door, door)
+        self._lock(self._room, room)
         fcntl.flock(self._door, fcntl.LOCK_UN)
+
+    def _others_are_working(self) -> bool:
+        """False if the room is empty, or one is timing in it."""
+        working = not _try_lock(self._room, fcntl.LOCK_EX) and _try_lock(self._room, fcntl.LOCK_SH)
+        fcntl.flock(self._room, fcntl.LOCK_UN)
+        return working
+
+    def work(self) -> None:
+        self._enter(door=fcntl.LOCK_EX, room=fcntl.LOCK_SH)
+
+    def time(self) -> None:
+        """The door is left open for a moment, so that runs which are between two tasks can begin the next."""
+        until = time.monotonic() + PATIENCE_S
+        if self._others_are_working():
+            with self._waiting():
+                while self._others_are_working() and time.monotonic() < until:
+                    time.sleep(POLL_S)
+        self._enter(door=fcntl.LOCK_SH, room=fcntl.LOCK_EX)
 
     def close(self) -> None:
         for descriptor in (self._door, self._room):
@@ -85,15 +119,15 @@ _share: _Share | None = None
 
 
 @contextmanager
-def sharing(name: str, exclusive: bool = False, flag: Path | None = None) -> Iterator[None]:
+def sharing(name: str, flag: Path | None = None) -> Iterator[None]:
     """Use the device of this name, once no one else is timing on it. The file `flag` exists during any wait.
 
     A process that is forked inside inherits the share.
     """
     global _share
-    _share = share = _Share(name, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH, flag)
+    _share = share = _Share(name, flag)
     try:
-        share.enter(share.how)
+        share.work()
         yield
     finally:
         _share = None
@@ -103,17 +137,15 @@ def sharing(name: str, exclusive: bool = False, flag: Path | None = None) -> Ite
 @contextmanager
 def alone() -> Iterator[None]:
     """Wait for the others to finish or pause. Outside `sharing` it does nothing."""
-    share = _share if _share and _share.how == fcntl.LOCK_SH else None
-    if share:
-        share.enter(fcntl.LOCK_EX)
+    if share := _share:
+        share.time()
     try:
         yield
     finally:
         if share:
-            # By the door, so that all who are waiting to time do so before anyone goes back to work.
-            share.enter(fcntl.LOCK_SH)
+            share.work()
 
 
 def had_company() -> bool:
     """Whether others may have been at work on the device beside this process."""
-    return bool(_share and _share.how == fcntl.LOCK_SH and _share.had_company)
+    return bool(_share and _share.had_company)

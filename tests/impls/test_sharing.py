@@ -40,6 +40,40 @@ def test_nothing_else_works_while_one_is_timed(tmp_path):
     assert company.value >= 3
 
 
+def time_once(name, inside, flag, order):
+    with sharing(name, flag):
+        inside.wait(20)
+        with alone():
+            order.put("timed")
+
+
+def come_in(name, flag, order):
+    with sharing(name, flag):
+        order.put("came in")
+
+
+def test_all_who_wait_to_time_do_so_before_anyone_comes_in_to_work(tmp_path, monkeypatch):
+    monkeypatch.setattr("layerbench.impls.sharing.PATIENCE_S", 0)
+    context, name = multiprocessing.get_context("fork"), str(tmp_path)
+    order, flags = context.SimpleQueue(), [tmp_path / str(index) for index in range(3)]
+    first_may_time, second_may_time = context.Barrier(2), context.Barrier(2)
+    first = context.Process(target=time_once, args=(name, first_may_time, flags[0], order))
+    newcomer = context.Process(target=come_in, args=(name, flags[1], order))
+    second = context.Process(target=time_once, args=(name, second_may_time, flags[2], order))
+    with sharing(name):
+        for process, barrier in ((first, first_may_time), (second, second_may_time)):
+            process.start()
+            assert eventually(lambda barrier=barrier: barrier.n_waiting)
+        # The newcomer begins to wait before the second does.
+        for go, flag in zip((first_may_time.wait, newcomer.start, second_may_time.wait), flags, strict=True):
+            go()
+            assert eventually(flag.exists)
+            time.sleep(0.1)
+    for process in (first, newcomer, second):
+        process.join(30)
+    assert [order.get() for _ in range(3)] == ["timed", "timed", "came in"]
+
+
 def test_a_lone_process_has_no_company(tmp_path):
     with sharing(str(tmp_path)), alone():
         assert not had_company()
