@@ -100,6 +100,8 @@ PARTS = (
         "Training mnist_cnn and running blur_mlp in tf32, each at a small and a large batch.",
         ("sweep=networks",),
         pace_s=3.5,
+        # JAX and PyTorch choose their convolutions by timing them, and do not wait for their turn.
+        alone=True,
         scored=("time",),
     ),
     Part(
@@ -134,8 +136,22 @@ PARTS = (
         "The kernel grid",
         "auto against the best of cuDNN on 13 shapes, in four types and two modes, and against PyTorch in fp16. "
         "Our kernels were tuned on these shapes.",
-        # PyTorch calls cuDNN's RNN too, so one type is enough to show what it adds.
-        ("sweep=study_kernels", "sweep=kernels impl=torch dtype=fp16"),
+        (
+            "sweep=study_kernels",
+            # For its memory, which is less than that of the persistent algorithms.
+            "sweep=kernels impl=cudnn impl.algo=standard mode=forward_backward",
+            # PyTorch calls cuDNN's RNN too, so one type is enough to show what it adds.
+            "sweep=kernels impl=torch dtype=fp16",
+        ),
+        pace_s=1.4,
+        scored=("time",),
+        baseline="cudnn",
+    ),
+    Part(
+        "random_shapes",
+        "Shapes that were not tuned for",
+        "auto against the best of cuDNN on ten RNNs that were drawn at random, in fp16 and bf16 and in two modes.",
+        ("sweep=random_shapes",),
         pace_s=1.4,
         scored=("time",),
         baseline="cudnn",
@@ -173,7 +189,8 @@ PARTS = (
         "Against TensorFlow on a CPU",
         "Time and memory in inference and training, in fp32. Memory on a CPU includes the library pages that a step "
         "touches, which are most of it at small sizes.",
-        ("sweep=study_tensorflow_cpu timing.budget_s=0.5",),
+        # Times on a CPU differ so much between processes that three would leave most contests tied.
+        ("sweep=study_tensorflow_cpu timing.budget_s=0.5 timing.processes=9",),
         pace_s=2.5,
         alone=True,
         scored=("time", "memory"),

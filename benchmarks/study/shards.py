@@ -34,6 +34,20 @@ class Job:
     folder: Path
     cases: list[Case]
 
+    @property
+    def processes(self) -> int:
+        return sum(case.timing.processes for case in self.cases)
+
+
+def runs(jobs: Sequence[Job]) -> list[list[Job]]:
+    """As few runs as will do, since each starts its servers. A run would merge two parts' contests on one problem."""
+    found: list[list[Job]] = []
+    for job in jobs:
+        if not found or any(job.cases[0].contest == other.cases[0].contest for other in found[-1]):
+            found.append([])
+        found[-1].append(job)
+    return found
+
 
 class _Stop(Exception):
     pass
@@ -101,9 +115,9 @@ class Shard:
             if self.shards > 1:
                 os.environ[name] = str(max(1, len(os.sched_getaffinity(0)) // self.shards))
         try:
-            for _, jobs in groupby(self.jobs, lambda job: job.part):
+            for jobs in runs(self.jobs):
                 with tempfile.TemporaryDirectory(prefix="layerbench-study-") as scratch:
-                    self._measure(list(jobs), Path(scratch))
+                    self._measure(jobs, Path(scratch))
         except (_Stop, KeyboardInterrupt):
             pass
         except OSError as error:
@@ -111,11 +125,13 @@ class Shard:
 
 
 def stages(jobs: Sequence[Job], shards: int) -> Iterator[list[list[Job]]]:
-    """Each stage's jobs, dealt out to its shards. Neighbouring parts that allow company share a stage."""
+    """Each job goes to its stage's least busy shard. Neighbouring parts that allow company share a stage."""
     for _, group in groupby(jobs, lambda job: job.part.alone and job.part.name):
         stage = list(group)
-        count = 1 if stage[0].part.alone else min(shards, len(stage))
-        yield [stage[index::count] for index in range(count)]
+        hands: list[list[Job]] = [[] for _ in range(1 if stage[0].part.alone else min(shards, len(stage)))]
+        for job in stage:
+            min(hands, key=lambda hand: sum(one.processes for one in hand)).append(job)
+        yield hands
 
 
 def measure(stage: Sequence[list[Job]], deadline: float, commit: str | None) -> bool:

@@ -174,9 +174,22 @@ def test_a_record_that_was_measured_again_by_hand_does_not_join_its_old_rivals()
 
 
 def test_parts_that_need_the_machine_alone_get_one_shard():
-    names = ["gru_table"] * 2 + ["persistent"] * 2 + ["networks"] * 3 + ["memory", "conv_flags"]
-    stages = shards.stages([shards.Job(BY_NAME[name], Path(), []) for name in names], 3)
+    names = ["gru_table"] * 2 + ["persistent"] * 2 + ["seq_length"] * 3 + ["memory", "conv_flags"]
+    cases, _ = TINY.contests().values()
+    stages = shards.stages([shards.Job(BY_NAME[name], Path(), cases) for name in names], 3)
     assert [list(map(len, stage)) for stage in stages] == [[2], [2, 2, 1], [1], [1]]
+
+
+def test_a_shard_with_a_large_contest_is_dealt_fewer():
+    cases, _ = TINY.contests().values()
+    (stage,) = shards.stages([shards.Job(TINY, Path(), cases * size) for size in (3, 1, 1, 1)], 2)
+    assert list(map(len, stage)) == [1, 3]
+
+
+def test_two_parts_contests_on_one_problem_are_never_in_one_run():
+    first, second = TINY.contests().values()
+    jobs = [shards.Job(TINY, Path(name), cases) for name, cases in (("a", first), ("b", second), ("b", first))]
+    assert shards.runs(jobs) == [jobs[:2], jobs[2:]]
 
 
 def test_the_dry_run_counts_what_is_left_and_writes_nothing(capsys):
@@ -192,7 +205,7 @@ def test_the_dry_run_counts_what_is_left_and_writes_nothing(capsys):
 def test_every_contest_has_rivals_and_repeats(name):
     for cases in contests_of(name).values():
         assert len({case.identity for case in cases}) == len(cases) > 1
-        assert all(case.timing.processes == 3 and case.framework and not case.config_dirs for case in cases)
+        assert all(case.timing.processes >= 3 and case.framework and not case.config_dirs for case in cases)
 
 
 @pytest.mark.parametrize(

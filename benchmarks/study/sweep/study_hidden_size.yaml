@@ -3,5 +3,5 @@ axes: {mode: forward_backward}
 impls:
   - {impl: cuda, graph: true}
   - {impl: cudnn, algo: best, graph: true}
-  - jax
+  - {impl: jax, unroll: [1, 8]}
   - {impl: torch, graph: true}
