@@ -45,6 +45,7 @@ class Cublas:
 
     def move_to(self, stream: int, workspace: Array) -> None:
         """Products that are already bound move too."""
+        # The handle holds only its address.
         self._workspace = workspace
         self._call("cublasSetStream_v2", self._handle, c_void_p(stream))
         self._call("cublasSetWorkspace_v2", self._handle, c_void_p(address(workspace)), c_size_t(workspace.nbytes))
