@@ -17,10 +17,12 @@ T = TypeVar("T")
 
 
 def one_of(default: str, *choices: str) -> str:
+    """A key that takes one of `choices`, among which is the default."""
     return field(default=default, metadata={"choices": choices})
 
 
 def within(default: T, low: float, high: float) -> T:
+    """A number from `low` to `high`, both included."""
     return field(default=default, metadata={"range": (low, high)})
 
 
@@ -30,17 +32,32 @@ def seldom(default: str, *choices: str) -> str:
 
 
 def flag(default: T, variable: str, **metadata: Any) -> T:
-    """An option that the environment's `variable` sets, unless the command line or a sweep does."""
+    """An option that the environment's `variable` sets, unless the command line or a sweep does.
+
+    A number also takes its `range`, and the `word` that stands for it in a variant's name.
+    """
     return field(default=default, metadata={"variable": variable, **metadata})
+
+
+def same_as(key: str) -> int:
+    """A default that follows another key of the same group."""
+    return cast(int, f"${{.{key}}}")
+
+
+def followed_key(default: object) -> str | None:
+    """The key that a `same_as` default follows. None for any other default."""
+    return default[3:-1] if isinstance(default, str) and default.startswith("${.") else None
 
 
 @dataclass
 class RnnSchema:
+    """`lengths` is full, random, or a list with a length for each sequence of the batch."""
+
     cell: str = one_of("lstm", *get_args(Cell))
     seq_length: int = within(64, 1, MAX_SIZE)
     batch_size: int = within(16, 1, MAX_SIZE)
     hidden_size: int = within(128, 1, MAX_SIZE)
-    input_size: int = within(cast(int, "${.hidden_size}"), 1, MAX_SIZE)
+    input_size: int = within(same_as("hidden_size"), 1, MAX_SIZE)
     num_layers: int = within(1, 1, 1024)
     bidirectional: bool = False
     bias: str = one_of("double", *get_args(Bias))
@@ -56,7 +73,7 @@ class ConvSchema:
 
     batch_size: int = within(16, 1, MAX_SIZE)
     height: int = within(32, 1, MAX_SIZE)
-    width: int = within(cast(int, "${.height}"), 1, MAX_SIZE)
+    width: int = within(same_as("height"), 1, MAX_SIZE)
     channels: int = within(32, 1, MAX_SIZE)
     filters: int = within(64, 1, MAX_SIZE)
     kernel_size: Any = 3

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
-from layerbench.conf.schema import one_of, within
+from layerbench.conf.schema import MAX_SIZE, one_of, within
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.optimizers import OPTIMIZERS
 from layerbench.impls.layers import Cell
@@ -43,7 +43,7 @@ class ForecastSchema:
 class TrainSchema:
     task: Any = MISSING
     epochs: int = within(5, 1, 1_000_000)
-    batch_size: int = within(32, 1, 1 << 24)
+    batch_size: int = within(32, 1, MAX_SIZE)
     optimizer: str = one_of("adam", *OPTIMIZERS)
     learning_rate: float | None = None
     momentum: float = 0.0

@@ -21,6 +21,7 @@ PYTHON = "python"
 FILE_KEYS = ("path", "weights")
 """The keys of a workload that name its model's files."""
 KEYWORDS = ("true", "false", "null", "nan", "inf")
+"""Words that Hydra reads as values, and as text only if they are quoted."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Timing:
+    """The `timing` keys. docs/reference.md describes each."""
+
     kind: Kind = "latency"
     processes: int = 3
     timeout_s: float = 300.0
@@ -52,11 +55,11 @@ class Timing:
 
 @dataclass(frozen=True)
 class Case:
-    """`target` is the implementation's class, and `framework` the module that its workers import: empty if it does not
-    run on this device.
+    """All that a worker needs to measure one row of the results.
 
-    `variant` is the implementation's options in short, `invalid` says why a case from a sweep cannot be built, and
-    `config_dirs` are the folders in which the user's own configs and modules are found.
+    `target` is the implementation's class, and `framework` the module that its workers import: empty if it does not
+    run on this device. `variant` is the implementation's options in short, `invalid` says why a case from a sweep
+    cannot be built, and `config_dirs` are the folders in which the user's own configs and modules are found.
     """
 
     workload: Choice

@@ -51,6 +51,10 @@ class _Shift:
         """Half the width of the 90% interval."""
         return self.margin(0.05)
 
+    @property
+    def direction(self) -> Direction:
+        return "up" if self.size > 0 else "down"
+
     def shows(self, threshold: float, risk: float) -> bool:
         return abs(self.size) > max(self.margin(risk), math.log1p(threshold))
 
@@ -60,13 +64,14 @@ class _Shift:
     def as_change(self, shown: bool, same: bool) -> Change:
         values = (self.start, self.start + self.size, self.size, self.size - self.reach, self.size + self.reach)
         first, second, ratio, low, high = (math.exp(min(value, 700)) for value in values)
-        moved: Direction = "up" if self.size > 0 else "down"
-        return Change(first, second, ratio, low, high, moved if shown else "same" if same else "unclear")
+        unmoved: Direction = "same" if same else "unclear"
+        return Change(first, second, ratio, low, high, self.direction if shown else unmoved)
 
 
 def _trimmed(ratios: NDArray[np.float64]) -> tuple[float, tuple[float, int]]:
     """The mean of the middle values, and its squared error with the degrees of freedom, after Tukey and McLaughlin."""
-    ordered, cut = np.sort(ratios), int(TRIMMED * len(ratios)) if len(ratios) >= LOOKS[1] else 0
+    ordered = np.sort(ratios)
+    cut = int(TRIMMED * len(ratios)) if len(ratios) >= LOOKS[1] else 0
     middle = ordered[cut : len(ratios) - cut]
     squares = float(ordered.clip(middle[0], middle[-1]).var()) * len(ratios)
     return float(middle.mean()), (squares / (len(middle) * (len(middle) - 1)), len(middle) - 1)
@@ -74,10 +79,13 @@ def _trimmed(ratios: NDArray[np.float64]) -> tuple[float, tuple[float, int]]:
 
 def _shift(before: Sequence[float], after: Sequence[float], drift: float, paired: bool) -> _Shift:
     first, second = np.log(before), np.log(after)
-    size = float(second.mean() - first.mean())
-    spreads = [(float(one.var(ddof=1)) / len(one), len(one) - 1) for one in (first, second) if len(one) > 1]
+    # Each spread is a squared standard error, with its degrees of freedom.
     if paired:
-        size, *spreads = _trimmed(second - first)
+        size, spread = _trimmed(second - first)
+        spreads = [spread]
+    else:
+        size = float(second.mean() - first.mean())
+        spreads = [(float(one.var(ddof=1)) / len(one), len(one) - 1) for one in (first, second) if len(one) > 1]
     # Figures that repeat exactly would otherwise have no degrees of freedom.
     variance = max(sum(spread for spread, _ in spreads) + drift**2, 1e-24)
     degrees = variance**2 / max(sum(spread**2 / count for spread, count in spreads), 1e-6 * variance**2)
@@ -113,5 +121,5 @@ def judge_rounds(
     if change.direction == "unclear" and len(before) <= LOOKS[0]:
         apart = _shift(before, after, drift, paired=False)
         if apart.shows(threshold, risk):
-            return replace(change, direction=apart.as_change(shown=True, same=False).direction)
+            return replace(change, direction=apart.direction)
     return change

@@ -3,25 +3,24 @@
 import json
 import re
 from collections.abc import Collection
-from typing import Any, cast
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from layerbench.conf.schema import WORKLOADS
+from layerbench.conf.schema import WORKLOADS, followed_key
 from layerbench.harness.case import META_KEYS, PYTHON, Choice, Values, override_text
 from layerbench.harness.model_file import file_choice
-from layerbench.harness.validate import schema_fields
+from layerbench.harness.validate import resolved, schema_fields
 from layerbench.harness.workloads import PAIRS, plainest_pair
-
-
-def plain(node: DictConfig) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(node, resolve=True, throw_on_missing=True))
 
 
 def _defaults(node: DictConfig, values: Values) -> dict[str, Any]:
     """The schema's defaults. One may follow another key, as `input_size` follows `${.hidden_size}`."""
-    defaults = {key: field.default for key, field in schema_fields(node).items()}
-    return {key: values[str(value)[3:-1]] if str(value).startswith("${.") else value for key, value in defaults.items()}
+    defaults = {}
+    for key, field in schema_fields(node).items():
+        followed = followed_key(field.default)
+        defaults[key] = values[followed] if followed else field.default
+    return defaults
 
 
 def workload_choice(name: str, node: DictConfig) -> Choice:
@@ -29,7 +28,7 @@ def workload_choice(name: str, node: DictConfig) -> Choice:
     kinds = [kind for kind, schema in WORKLOADS.items() if OmegaConf.get_type(node) is schema]
     if not kinds:
         raise ValueError(f"workload={name} is of no known kind. Start its file with defaults: [rnn, _self_].")
-    values = plain(node)
+    values = resolved(node)
     values |= {key: plainest_pair(key, values[key]) for key in PAIRS if key in values}
     defaults = _defaults(node, values)
     choice = Choice(kinds[0], values, tuple(key for key in values if values[key] != defaults[key]))
@@ -38,7 +37,7 @@ def workload_choice(name: str, node: DictConfig) -> Choice:
 
 def impl_choice(name: str, node: DictConfig, unpinned: DictConfig, pinned: Collection[str]) -> Choice:
     """`unpinned` is the node as its file has it, and `pinned` names the keys that were set over that."""
-    values = {key: value for key, value in plain(node).items() if key not in META_KEYS or key in pinned}
+    values = {key: value for key, value in resolved(node).items() if key not in META_KEYS or key in pinned}
     try:
         values = json.loads(json.dumps(values, allow_nan=False, default=str))
     except ValueError:
@@ -64,16 +63,18 @@ def _environment_name(python: str) -> str:
 def variant(impl: Choice, node: DictConfig, recurrent: bool = True) -> str:
     """The options that matter: those that are not at their defaults, and for an RNN those that pick its algorithm."""
     traits = {key: field.metadata for key, field in schema_fields(node).items()}
-    named = {
+    # An option with choices goes by its bare value: `persist_static`.
+    by_value = {
         key
         for key, own in traits.items()
         if "choices" in own and (key in impl.changed or (recurrent and "seldom" not in own))
     }
     words = []
-    for key, value in sorted(impl.values.items(), key=lambda option: option[0] == PYTHON):
+    interpreter_last = sorted(impl.values.items(), key=lambda option: option[0] == PYTHON)
+    for key, value in interpreter_last:
         if key == "_target_":
             words.append(str(value).rpartition(".")[2])
-        elif key in named:
+        elif key in by_value:
             words.append(str(value))
         elif key not in impl.changed or key in META_KEYS or value is None:
             continue
@@ -83,7 +84,8 @@ def variant(impl: Choice, node: DictConfig, recurrent: bool = True) -> str:
             words.append(traits[key]["word"].format(value))
         elif value is False:
             # Only a schema tells that an option is on by default.
-            words += [f"no_{key}"] * (key in schema_fields(node))
+            if key in traits:
+                words.append(f"no_{key}")
         elif isinstance(value, int):
             words.append(key if value is True else f"{key}{value}")
         else:

@@ -16,15 +16,24 @@ from layerbench.harness import nvml
 from layerbench.harness.errors import UsageError, first_line
 from layerbench.harness.expand import Plan
 from layerbench.harness.folders import locked
-from layerbench.harness.launchers import Launcher
+from layerbench.harness.launchers import Cluster, Launcher
 from layerbench.harness.records import record_files
 from layerbench.harness.resume import finished_records
 from layerbench.harness.schedule import Progress, run
 
 JOBS = "jobs"
 """The folder, within the run's, for each job's script and log."""
-SHARED_SETTINGS = ("name", "timeout_min", "mem_gb", "nodes", "cpus_per_task", "gpus_per_node", "tasks_per_node")
-"""Those that submitit takes without a cluster's prefix, with `stderr_to_stdout`."""
+SHARED_SETTINGS = (
+    "name",
+    "timeout_min",
+    "mem_gb",
+    "nodes",
+    "cpus_per_task",
+    "gpus_per_node",
+    "tasks_per_node",
+    "stderr_to_stdout",
+)
+"""Those that submitit takes without a cluster's prefix."""
 GPU_SETTINGS = ("gpus_per_node", "gpus_per_task", "gpus", "gres")
 LONGEST_POLL_S = 30.0
 REQUEUE_WAIT_S = 60.0
@@ -85,8 +94,7 @@ def job_settings(launcher: Launcher, needs_gpu: bool) -> dict[str, Any]:
     named = {key.replace("-", "_") for key in (*settings, *settings.get("additional_parameters", ()))}
     if launcher.cluster == "slurm" and needs_gpu and named.isdisjoint(GPU_SETTINGS):
         settings["gres"] = "gpu:1"
-    shared = (*SHARED_SETTINGS, "stderr_to_stdout")
-    return {key if key in shared else f"{launcher.cluster}_{key}": value for key, value in settings.items()}
+    return {key if key in SHARED_SETTINGS else f"{launcher.cluster}_{key}": value for key, value in settings.items()}
 
 
 def _submit(launcher: Launcher, shards: Sequence[Shard], folder: Path) -> list[Any]:
@@ -116,9 +124,13 @@ def _in_slurms_queue(jobs: Sequence[Any]) -> bool:
     return not {job.job_id.partition("_")[0] for job in jobs}.isdisjoint(queue.stdout.split())
 
 
+def _still_running(launcher: Launcher, jobs: Sequence[Any]) -> bool:
+    return _in_slurms_queue(jobs) if launcher.cluster == "slurm" else not all(job.done() for job in jobs)
+
+
 def _wait(launcher: Launcher, jobs: Sequence[Any], on_poll: Callable[[], None]) -> None:
     started = time.monotonic()
-    while _in_slurms_queue(jobs) if launcher.cluster == "slurm" else not all(job.done() for job in jobs):
+    while _still_running(launcher, jobs):
         on_poll()
         time.sleep(min(LONGEST_POLL_S, 0.5 + (time.monotonic() - started) / 30))
 
@@ -132,29 +144,36 @@ def _failure(shard: Shard, job: Any) -> str | None:
     return None
 
 
+def _unfinished_shards(plan: Plan, folder: Path, cluster: Cluster) -> list[Shard]:
+    """Each shard that lacks records, with just those cases. Local jobs are dealt this machine's GPUs in turn."""
+    kept = finished_records(plan.cases, folder) if plan.resume else {}
+    gpus: Sequence[str | None] = (nvml.visible_gpus() or [""]) if cluster == "local" else [None]
+    contests = len({case.contest for case in plan.cases})
+    shards: list[Shard] = []
+    for part in map(plan.part, range(min(plan.shards, contests))):
+        if lacking := [case for case in part.cases if case.identity not in kept]:
+            shards.append(Shard(replace(part, cases=lacking), folder.resolve(), gpus[len(shards) % len(gpus)]))
+    return shards
+
+
 def launch(plan: Plan, folder: Path, progress: Progress = lambda done, total, label: None) -> list[str]:
     """Submit the shards that lack records, and wait for them. Gives a line for each that ended unfinished.
 
     KeyboardInterrupt cancels the jobs.
     """
     assert plan.launcher
-    kept = finished_records(plan.cases, folder) if plan.resume else {}
-    gpus: Sequence[str | None] = (nvml.visible_gpus() or [""]) if plan.launcher.cluster == "local" else [None]
-    parts = (plan.part(index) for index in range(min(plan.shards, len({case.contest for case in plan.cases}))))
-    lacking = (replace(part, cases=[case for case in part.cases if case.identity not in kept]) for part in parts)
-    shards = [
-        Shard(part, folder.resolve(), gpus[index % len(gpus)])
-        for index, part in enumerate(part for part in lacking if part.cases)
-    ]
-    jobs = _submit(plan.launcher, shards, folder.resolve()) if shards else []
-    label, asked = f"cases, in {len(jobs)} job{'s' * (len(jobs) != 1)}", {case.identity for case in plan.cases}
+    shards = _unfinished_shards(plan, folder, plan.launcher.cluster)
+    if not shards:
+        return []
+    jobs = _submit(plan.launcher, shards, folder.resolve())
+    label = f"cases, in {len(jobs)} job{'s' * (len(jobs) != 1)}"
+    asked = {case.identity for case in plan.cases}
 
     def show() -> None:
         progress(sum(path.stem in asked for path in record_files(folder)), len(asked), label)
 
     try:
-        if jobs:
-            _wait(plan.launcher, jobs, show)
+        _wait(plan.launcher, jobs, show)
     except KeyboardInterrupt:
         for job in jobs:
             with suppress(OSError):

@@ -14,8 +14,8 @@ TURNOVER = 2
 """Caches do not evict strictly by age, so this many times their size goes through them."""
 UNKNOWN_CACHE_BYTES = 64 << 20
 LINE_BYTES = 64
-L2_CACHE_SIZE = 38
-"""CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE"""
+CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38
+CUDA_ERROR_OUT_OF_MEMORY = 2
 CPUS = Path("/sys/devices/system/cpu")
 
 
@@ -59,7 +59,8 @@ def _gpu_flush() -> Callable[[], None]:
 
     def call(name: str, *arguments: object) -> None:
         if status := getattr(cuda, name)(*arguments):
-            raise (MemoryError if status == 2 else RuntimeError)(f"{name} failed with CUDA error {status}")
+            kind = MemoryError if status == CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+            raise kind(f"{name} failed with CUDA error {status}")
 
     @contextmanager
     def in_context() -> Iterator[None]:
@@ -72,7 +73,7 @@ def _gpu_flush() -> Callable[[], None]:
     device, l2_bytes, context, buffer = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p(), ctypes.c_uint64()
     call("cuInit", 0)
     call("cuDeviceGet", ctypes.byref(device), 0)
-    call("cuDeviceGetAttribute", ctypes.byref(l2_bytes), L2_CACHE_SIZE, device)
+    call("cuDeviceGetAttribute", ctypes.byref(l2_bytes), CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device)
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
     size = ctypes.c_size_t(TURNOVER * (l2_bytes.value or UNKNOWN_CACHE_BYTES))
     with in_context():
@@ -87,5 +88,5 @@ def _gpu_flush() -> Callable[[], None]:
 
 
 def cache_flush(device: Device) -> Callable[[], None]:
-    """It allocates, so make it only after memory has been read."""
+    """A function that empties the device's caches. It allocates, so make it only after memory has been read."""
     return _gpu_flush() if device == "gpu" else _cpu_flush()

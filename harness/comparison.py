@@ -10,7 +10,7 @@ from layerbench.harness.case import shell_text
 from layerbench.harness.change import Change, judge, judge_rounds
 from layerbench.harness.records import FAILURES, Process, Record
 from layerbench.harness.rounds import find_rounds, fresh_servers
-from layerbench.harness.sides import match, parting_options, without
+from layerbench.harness.sides import differing_options, match, parting_options, without
 
 Verdict = Literal[
     "broken", "slower", "larger", "too noisy", "other machine", "faster", "smaller", "mended", "unchanged"
@@ -42,6 +42,7 @@ class Finding:
     rounds: int = 0
 
     def remarks(self) -> Iterator[str]:
+        """What may explain the verdict."""
         before, after = self.before, self.after
         if self.verdict == "broken":
             yield f"Now {after.status}: {after.reason}"
@@ -59,8 +60,7 @@ class Finding:
     @property
     def options(self) -> list[str]:
         """The implementation's options in which the sides differ."""
-        first, second = self.before.case.impl.changes(), self.after.case.impl.changes()
-        return [key for key in first | second if first.get(key) != second.get(key)]
+        return differing_options(self.before.case, self.after.case)
 
     def rerun(self) -> str:
         """A command with enough processes to halve the interval. It takes both sides, if only options part them."""
@@ -70,7 +70,9 @@ class Finding:
         prefix = "impl" if case.built_in else "++impl"
         for key in self.options:
             words.append(f"{prefix}.{key}={','.join(shell_text(side.impl.values.get(key)) for side in sides)}")
-        return shlex.join([*words[:2], *["-m"] * bool(self.options), *words[2:]])
+        if self.options:
+            words.insert(2, "-m")
+        return shlex.join(words)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ class Comparison:
     @property
     def exit_code(self) -> int:
         verdicts = {finding.verdict for finding in self.findings}
-        return 1 if verdicts & set(REGRESSIONS) else 0 if verdicts - {*UNJUDGED, "mended"} else 3
+        if verdicts & set(REGRESSIONS):
+            return 1
+        return 0 if verdicts - {*UNJUDGED, "mended"} else 3
 
     @property
     def suspects(self) -> set[str]:
@@ -106,6 +110,7 @@ def hardware(record: Record, kind: str = "") -> tuple[object, ...]:
 
 
 def _kind(record: Record) -> str:
+    """Its key in TIME_DRIFT."""
     options = record.case.impl.values
     # Transfers are made outside the graph, and go at the speed of the host's memory.
     replayed = options.get("graph") is True and options.get("transfers", "none") == "none"
@@ -137,8 +142,11 @@ def _finding(before: Record, after: Record, threshold: float, drift: float | Non
 
     def change(read: Callable[[Process], float], drift: float) -> Change | None:
         first, second = ([value for one in side.processes if (value := read(one)) > 0] for side in (before, after))
-        if not rounds or len(first + second) < len(before.processes + after.processes):
-            return judge(first, second, threshold, drift, figures) if first and second else None
+        if not (first and second):
+            return None
+        every_process_has_it = len(first + second) == len(before.processes + after.processes)
+        if not (rounds and every_process_has_it):
+            return judge(first, second, threshold, drift, figures)
         first, second = ([statistics.geometric_mean(map(read, one[side])) for one in rounds] for side in (0, 1))
         return judge_rounds(first, second, threshold, drift, figures, bias=0 if fresh else SERVER_SHARE * drift)
 
@@ -148,7 +156,9 @@ def _finding(before: Record, after: Record, threshold: float, drift: float | Non
         time = replace(time, direction="unclear")
     if memory and abs(memory.after - memory.before) < MEMORY_FLOOR_MB[after.case.device]:
         memory = replace(memory, direction="same")
-    design: Design = "apart" if not rounds else "paired" if fresh else "paired, same servers"
+    design: Design = "apart"
+    if rounds:
+        design = "paired" if fresh else "paired, same servers"
     return Finding(before, after, _verdict(time, memory), time, memory, design, len(rounds))
 
 

@@ -20,7 +20,9 @@ COMPANY_NOTE = "Other runs were using the GPU, which may have slowed compiling. 
 
 def gpu_notes() -> list[str]:
     """Our other runs are known to be paused, and cannot be told from other programs."""
-    return [COMPANY_NOTE] if had_company() else [GPU_NOTE] if nvml.process_count() > 1 else []
+    if had_company():
+        return [COMPANY_NOTE]
+    return [GPU_NOTE] if nvml.process_count() > 1 else []
 
 
 def throttling_notes(state: GpuState) -> list[str]:
@@ -37,6 +39,8 @@ def _others_cpu_s() -> float:
 
 
 class ContentionWatch:
+    """Watches the CPU from when it is made until `notes` is called."""
+
     def __init__(self, device: Device) -> None:
         # A GPU's step needs only a core to launch from, so it suffers once half of them are taken.
         self._busy_cores = BUSY_CORES * (len(os.sched_getaffinity(0)) if device == "gpu" else 1)

@@ -95,7 +95,7 @@ def _load_here(name: str) -> Loaded:
     except Exception as error:
         # CuPy frames its message with rules.
         lines = [line.strip() for line in str(error).splitlines() if re.search(r"\w", line)]
-        return Loaded(error=" ".join(lines[:1]).rstrip(".")[:300] + "." if lines else f"{type(error).__name__}.")
+        return Loaded(error=lines[0].rstrip(".")[:300] + "." if lines else f"{type(error).__name__}.")
 
 
 def load(name: str) -> Loaded:

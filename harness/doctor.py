@@ -5,19 +5,14 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Literal
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from layerbench.harness import cuda_libraries
-from layerbench.harness.compose import Composer
+from layerbench.harness.compose import CUSTOM, RACE, composer_for
 from layerbench.harness.errors import first_line
 from layerbench.harness.machine import describe_machine
 from layerbench.harness.records import Machine
-from layerbench.harness.servers import Probe, Servers
+from layerbench.harness.servers import Key, Probe, Servers
 from layerbench.impls.base import Device
 from layerbench.impls.files import cache_folder
 
@@ -25,7 +20,6 @@ State = Literal["ok", "absent", "problem"]
 """`absent` is to be expected of this machine, and `problem` is not."""
 
 OLDEST_DRIVER = {12: 525, 13: 580}
-COLOURS: dict[State, str] = {"ok": "green", "absent": "yellow", "problem": "red"}
 MACHINE, LIBRARIES, IMPLEMENTATIONS = "Machine", "CUDA libraries", "Implementations"
 
 
@@ -120,13 +114,12 @@ def _libraries(majors: Mapping[int, Sequence[str]], major: int, has_gpu: bool) -
 
 def _frameworks() -> dict[tuple[str, Device], str]:
     """The module that each implementation imports on each of its devices, from conf/impl."""
-    composer = Composer(())
+    composer = composer_for(())
     frameworks: dict[tuple[str, Device], str] = {}
     for name in composer.options("impl"):
-        config = composer.compose([f"impl={name}"]).impl
-        # `race` and `custom` name no class of their own.
-        if "_target_" in config:
-            frameworks |= {(name, device): str(module) for device, module in sorted(config.frameworks.items())}
+        if name not in (RACE, CUSTOM):
+            modules = composer.node(f"impl/{name}").frameworks
+            frameworks |= {(name, device): str(module) for device, module in sorted(modules.items())}
     return frameworks
 
 
@@ -161,6 +154,7 @@ def _implementation(name: str, device: Device, framework: str, probe: Probe, maj
 
 
 def diagnose() -> list[Finding]:
+    """Section by section, in the order in which they are shown."""
     machine, majors, frameworks = describe_machine(), cuda_libraries.installed_majors(), _frameworks()
     has_gpu = machine.gpu is not None
     # The major to advise: the one installed, else the default where there is a GPU, else that of PyPI's PyTorch.
@@ -175,27 +169,7 @@ def diagnose() -> list[Finding]:
         *_libraries(majors, major, has_gpu),
     ]
     with Servers() as servers:
-        servers.start((framework, device) for (_, device), framework in frameworks.items())
+        servers.start(Key(framework, device) for (_, device), framework in frameworks.items())
         for (name, device), framework in frameworks.items():
             findings.append(_implementation(name, device, framework, servers.probe(framework, device), major, has_gpu))
     return findings
-
-
-def print_diagnosis(findings: Sequence[Finding], console: Console) -> None:
-    width = max((len(finding.subject) for finding in findings), default=0)
-    for section, group in groupby(findings, lambda finding: finding.section):
-        table = Table(box=None, show_header=False)
-        table.add_column(min_width=width, no_wrap=True)
-        table.add_column(min_width=len("problem"), no_wrap=True)
-        table.add_column(overflow="fold")
-        for finding in group:
-            table.add_row(Text(finding.subject), Text(finding.state, COLOURS[finding.state]), Text(finding.detail))
-        console.print(Text(section, "bold"), table, "")
-    mends: dict[str, list[str]] = {}
-    for finding in findings:
-        if finding.command:
-            mends.setdefault(finding.command, []).append(finding.subject)
-    for command, subjects in mends.items():
-        console.print(Text(f"For {', '.join(subjects)}, run this in layerbench's checkout:"))
-        # Unwrapped, so that it can be copied.
-        console.print(Text(f"  {command}", "bold"), soft_wrap=True)

@@ -1,7 +1,6 @@
 """The one path from overrides to cases, for the command line, `benchmark` and asv."""
 
 import copy
-import os.path
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +10,14 @@ from omegaconf.errors import OmegaConfBaseException
 
 from layerbench.harness.case import Case
 from layerbench.harness.compose import composer_for
-from layerbench.harness.errors import UsageError, first_line
+from layerbench.harness.errors import UsageError
 from layerbench.harness.jobs import Job, first_config, list_jobs, with_sweeper_params
 from layerbench.harness.launchers import Launcher, read_launcher
 from layerbench.harness.machine import default_device
-from layerbench.harness.overrides import Axis, read_overrides
+from layerbench.harness.overrides import Axis, need_one_value, read_overrides
+from layerbench.harness.paths import expand_home
 from layerbench.harness.resolve import Resolver
-from layerbench.harness.validate import assign, check_bounds, unknown_key
+from layerbench.harness.validate import assign, check_bounds, unknown_key, unresolvable
 
 RUN_KEYS = ("out", "resume", "shard", "shards", "in_process")
 """These say how the whole run goes, so they cannot be swept."""
@@ -25,7 +25,10 @@ RUN_KEYS = ("out", "resume", "shard", "shards", "in_process")
 
 @dataclass(frozen=True)
 class Plan:
-    """`cases` are those of this shard. Other shards may share the folder. With a `launcher` they are those of all."""
+    """What one run measures, and where.
+
+    `cases` are those of this shard, and other shards may share the folder. With a `launcher` they are those of all.
+    """
 
     cases: list[Case]
     out: Path | None = None
@@ -45,8 +48,7 @@ class Plan:
 
 def _empty_plan(config: DictConfig, axes: Sequence[Axis]) -> Plan:
     """The settings of the whole run."""
-    if swept := [axis.key for axis in axes if len(axis.values) > 1]:
-        raise UsageError(f"{swept[0]} applies to the whole run. Give it one value.")
+    need_one_value(axes)
     given, config = {axis.key: axis.values[0] for axis in axes}, copy.deepcopy(config)
     try:
         # OmegaConf would read `${x}` and `???` in a folder's name as its own syntax.
@@ -54,10 +56,10 @@ def _empty_plan(config: DictConfig, axes: Sequence[Axis]) -> Plan:
         for key, value in given.items():
             assign(config, key, value)
         check_bounds(config)
-        folder = None if out in (None, "") else Path(os.path.expanduser(str(out)))  # noqa: PTH111, as Path's raises
+        folder = None if out in (None, "") else expand_home(str(out))
         plan = Plan([], folder, config.resume, config.shard, config.shards, config.in_process)
     except OmegaConfBaseException as error:
-        raise UsageError(f"{error.full_key}: {first_line(error)}. Set it to a plain value.") from None
+        raise UsageError(unresolvable(error)) from None
     except ValueError as error:
         raise UsageError(str(error)) from None
     if plan.shard >= plan.shards:
@@ -90,7 +92,7 @@ def _distinct(cases: Iterable[Case]) -> list[Case]:
             )
         if twin.sweep == case.sweep and twin.timing != case.timing:
             raise UsageError(
-                "Of the timing keys only kind can be swept, and cold_cache, or cases would share a record. "
+                "Of the timing keys only kind and cold_cache can be swept, or cases would share a record. "
                 "Make a run for each value."
             )
     return list(unique.values())
@@ -107,7 +109,7 @@ def _for_this_process(cases: Sequence[Case]) -> list[Case]:
 def expand(
     overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: bool = False, for_gpu: bool = False
 ) -> Plan:
-    """Raises UsageError for a bad key, and for a bad value if it leaves no case to measure.
+    """The plan for these arguments. Raises UsageError for a bad key, or a bad value that leaves no case to measure.
 
     `for_gpu` makes `device=auto` mean the GPU, whether or not this machine has one.
     """

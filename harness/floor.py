@@ -61,6 +61,7 @@ def step_bytes(problem: Problem) -> int:
 
 
 def floor_ms(problem: Problem, limits: Limits, cold: bool = False) -> float:
+    """The time that the step's arithmetic or its traffic takes at the measured rates, whichever is longer."""
     moved = step_bytes(problem)
     return 1e3 * max(step_flop(problem) / limits.flop_s, moved / limits.bytes_s(moved, cold))
 
@@ -84,5 +85,6 @@ def least_flop(problem: Problem) -> float:
 
 
 def least_cpu_ms(problem: Problem) -> float:
+    """On this many cores of any CPU, a step that takes less has not done its work."""
     cores = len(os.sched_getaffinity(0))
     return 1e3 * least_flop(problem) / (cores * CORE_FLOP_S[ITEM_BYTES[problem.dtype]])

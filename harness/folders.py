@@ -56,8 +56,10 @@ def locked(plan: Plan, folder: Path, launched: bool = False) -> Iterator[None]:
 
     A launcher keeps only the last byte, and leaves the rest to the shards that it has `launched`.
     """
-    whole = bool(plan.launcher) or (plan.shards == 1 and not launched)
-    start, end = (0, SPAN + 1) if whole else (SPAN * shard // plan.shards for shard in (plan.shard, plan.shard + 1))
+    if plan.launcher or (plan.shards == 1 and not launched):
+        start, end = 0, SPAN + 1
+    else:
+        start, end = SPAN * plan.shard // plan.shards, SPAN * (plan.shard + 1) // plan.shards
     with (folder / LOCK).open("ab") as file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, end - start, start)
@@ -83,8 +85,10 @@ def claim_folder(plan: Plan) -> Iterator[Path]:
             stack.enter_context(locked(plan, folder))
             _refuse_overwriting(plan, folder)
             tempfile.TemporaryFile(dir=folder / "records").close()
-            for leftover in (folder / "records").glob(".*.partial") if plan.shards == 1 else ():
-                leftover.unlink(missing_ok=True)
+            # With several shards, a partial file may be another's, which is still being written.
+            if plan.shards == 1:
+                for leftover in (folder / "records").glob(".*.partial"):
+                    leftover.unlink(missing_ok=True)
         except OSError as error:
             raise UsageError(f"Cannot write to {plan.out or 'runs'}: {error.strerror}. Name another out.") from None
         yield folder

@@ -4,6 +4,7 @@ import importlib
 from contextlib import suppress
 from typing import Any
 
+from layerbench.harness.errors import first_line
 from layerbench.impls.base import Device, Unavailable
 
 INSTALL_TORCH = 'Install it with pip install ".[torch]" in the checkout, or ".[torch-cuda12]" beside the cuda12 extra'
@@ -31,7 +32,7 @@ def import_framework(framework: str) -> Any:
     except Exception as error:
         advice = {"cupy": INSTALL_CUDA, "torch": INSTALL_TORCH}
         missing = isinstance(error, ModuleNotFoundError) and error.name == framework
-        cause = "is not installed" if missing else f"cannot be imported ({str(error).strip().partition(chr(10))[0]})"
+        cause = "is not installed" if missing else f"cannot be imported ({first_line(error)})"
         raise Unavailable(f"{framework} {cause}. {advice.get(framework, 'Install it with pip')}.") from error
 
 
@@ -54,10 +55,8 @@ def start(framework: str, device: Device) -> None:
         try:
             _open_gpu(framework, module)
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
-            raise Unavailable(
-                f"{framework} cannot use the GPU ({cause}). {INSTALL_CUDA}, or pass device=cpu."
-            ) from error
+            advice = f"{INSTALL_CUDA}, or pass device=cpu."
+            raise Unavailable(f"{framework} cannot use the GPU ({first_line(error)}). {advice}") from error
     elif framework == "jax":
         module.devices()
     elif framework == "tensorflow":

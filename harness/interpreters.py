@@ -43,7 +43,8 @@ def _check_version(executable: str) -> None:
 def other_interpreter(python: str, links: Path) -> Interpreter:
     """Raises Unavailable if it cannot be used. What it borrows is linked into the folder `links`."""
     # Links are not followed: a virtual environment's python is one, and where it lies is what picks the packages.
-    executable = shutil.which(os.path.expanduser(python))  # noqa: PTH111, as Path's raises
+    # It stays text, since a Path would turn ./python into a name to look up on PATH.
+    executable = shutil.which(os.path.expanduser(python))  # noqa: PTH111
     if not executable:
         raise Unavailable(f"impl.python={python} is not a program here. Name an environment's bin/python.")
     _check_version(executable)

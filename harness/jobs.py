@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, product
-from typing import Any, cast
+from typing import Any
 
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from layerbench.harness.compose import RACE, Composer
 from layerbench.harness.errors import UsageError, first_line
 from layerbench.harness.overrides import MAX_CASES, Axis, parse, too_many_cases
 from layerbench.harness.sweeps import Point, points
+from layerbench.harness.validate import as_written
 
 GROUPS = ("workload", "impl")
 """A sweep may vary these two, so they are chosen for each point."""
@@ -59,7 +60,7 @@ def first_config(composer: Composer, axes: Sequence[Axis]) -> DictConfig:
 
 def with_sweeper_params(composer: Composer, config: DictConfig, axes: Sequence[Axis], multirun: bool) -> list[Axis]:
     """The command line's overrides, over those in `hydra.sweeper.params`."""
-    listed = cast(dict[str, Any], OmegaConf.to_container(config.hydra.sweeper)).get("params") or {}
+    listed = as_written(config.hydra.sweeper).get("params") or {}
     swept = [axis.key for axis in axes if len(axis.values) > 1]
     if swept and not (multirun or listed or config.hydra.mode == RunMode.MULTIRUN):
         raise UsageError(f"{swept[0]} has several values. Add -m to sweep over them.")
@@ -71,8 +72,8 @@ def _describe(composer: Composer, overrides: tuple[str, ...]) -> tuple[dict[str,
     """The options chosen for each group, the sweep, and the race's entrants."""
     config = composer.compose(overrides)
     try:
-        sweep = cast(dict[str, Any], OmegaConf.to_container(config.sweep))
-        race = cast(dict[str, Any], OmegaConf.to_container(config.impl)).get("entrants", [])
+        sweep = as_written(config.sweep)
+        race = as_written(config.impl).get("entrants", [])
     except OmegaConfBaseException as error:
         raise UsageError(f"Cannot read the sweep: {first_line(error)}. Check its YAML file.") from None
     choices = dict(config.hydra.runtime.choices)
@@ -97,6 +98,7 @@ def _jobs(composer: Composer, axes: Sequence[Axis]) -> Iterator[Job]:
 
 
 def list_jobs(composer: Composer, axes: Sequence[Axis]) -> list[Job]:
+    """A job for each point of the multirun and of its sweep. Raises UsageError beyond MAX_CASES."""
     if math.prod(len(axis.values) for axis in axes) > MAX_CASES:
         raise too_many_cases()
     jobs = list(islice(_jobs(composer, axes), MAX_CASES + 1))

@@ -8,8 +8,9 @@ from typing import Any, Literal, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from layerbench.harness.errors import UsageError, first_line
-from layerbench.harness.overrides import Axis
+from layerbench.harness.errors import UsageError
+from layerbench.harness.overrides import Axis, need_one_value
+from layerbench.harness.validate import as_written, unresolvable
 
 Cluster = Literal["slurm", "local"]
 CLUSTERS: dict[str, Cluster] = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}
@@ -33,10 +34,10 @@ def read_launcher(config: DictConfig, axes: Sequence[Axis]) -> Launcher | None:
     if kind not in CLUSTERS:
         raise UsageError("That launcher is not supported. Use hydra/launcher=submitit_slurm or submitit_local.")
     given = {axis.key: axis for axis in axes if axis.key.startswith(("hydra.launcher.", "hydra/launcher"))}
-    if swept := [key for key, axis in given.items() if len(axis.values) > 1]:
-        raise UsageError(f"{swept[0]} applies to the whole run. Give it one value.")
+    need_one_value(given.values())
     node = copy.deepcopy(config.hydra.launcher)
-    written = cast(dict[str, Any], OmegaConf.to_container(node))
+    # By default these two refer to Hydra's own run, and there is none.
+    written = as_written(node)
     if "${hydra." in written["name"]:
         node.name = "layerbench"
     if "${hydra." in written["submitit_folder"]:
@@ -44,7 +45,7 @@ def read_launcher(config: DictConfig, axes: Sequence[Axis]) -> Launcher | None:
     try:
         settings = cast(dict[str, Any], OmegaConf.to_container(node, resolve=True))
     except OmegaConfBaseException as error:
-        raise UsageError(f"{error.full_key}: {first_line(error)}. Set it to a plain value.") from None
+        raise UsageError(unresolvable(error)) from None
     if (settings["nodes"], settings["tasks_per_node"]) != (1, 1):
         raise UsageError("A shard is one task on one node. Leave nodes and tasks_per_node at 1, and raise shards.")
     if not settings.get("max_num_timeout") and "hydra.launcher.max_num_timeout" not in given:

@@ -3,6 +3,7 @@
 import gc
 import statistics
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +14,11 @@ from layerbench.harness.case import Case
 from layerbench.harness.cold_cache import cache_flush
 from layerbench.harness.contention import ContentionWatch, gpu_notes, throttling_notes
 from layerbench.harness.floor import least_cpu_ms
-from layerbench.harness.records import Process, Trace
+from layerbench.harness.records import GpuState, Process, Trace
 from layerbench.harness.tasks import Outcome, load_example
 from layerbench.harness.trace import trace_step
 from layerbench.impls.base import Implementation, Prepared, Problem
-from layerbench.impls.check import compare, verify
+from layerbench.impls.check import Example, compare, verify
 from layerbench.impls.examples import for_timing
 from layerbench.impls.sharing import alone
 from layerbench.impls.timer import Sampling, sample
@@ -62,20 +63,45 @@ def _judge_trace(prepared: Prepared, trace: Trace, median_ms: float) -> Outcome 
     return Outcome("unsupported", reason) if reason else None
 
 
+def _milliseconds(times_s: Iterable[float]) -> list[float]:
+    return [round(1e3 * seconds, 6) for seconds in times_s]
+
+
+def _compile(implementation: Implementation, problem: Problem, example: Example) -> tuple[Prepared, float]:
+    """The problem after its first step, and the seconds that preparing and that step took. Loading does not count."""
+    started = time.perf_counter()
+    prepared = implementation.prepare(problem)
+    compile_s = time.perf_counter() - started
+    prepared.load(example.weights, example.inputs)
+    started = time.perf_counter()
+    prepared.step()
+    prepared.wait()
+    return prepared, compile_s + (time.perf_counter() - started)
+
+
+def _time(prepared: Prepared, case: Case) -> tuple[list[float], GpuState | None, list[str]]:
+    """The samples in milliseconds, the GPU's state just after them, and notes on what may have disturbed them."""
+    # A full collection would visit every object that the framework made on import.
+    gc.freeze()
+    flush = cache_flush(case.device) if case.timing.cold_cache else None
+    with alone():
+        watch = ContentionWatch(case.device)
+        samples = sample(prepared, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps, flush))
+        state = nvml.gpu_state() if case.device == "gpu" else None
+        notes = watch.notes()
+    if state:
+        notes += gpu_notes() + throttling_notes(state)
+    return _milliseconds(samples), state, notes
+
+
 def measure(
     implementation: Implementation, case: Case, problem: Problem, data: Path, gauge: MemoryGauge, traced: bool
 ) -> Outcome:
-    """The first process of a case is `traced`, and also times each layer."""
+    """`data` holds the contest's two examples. The first process of a case is `traced`, and also times each layer."""
     started_at = round(time.time(), 3)
     first = load_example(data, 0)
-    started = time.perf_counter()
-    timed = implementation.prepare(problem)
-    compile_s = time.perf_counter() - started
-    timed.load(first.weights, first.inputs)
-    started = time.perf_counter()
-    timed.step()
-    timed.wait()
-    compile_s += time.perf_counter() - started
+    timed, compile_s = _compile(implementation, problem, first)
+    # A second step shows what the first left behind. In training it would move the weights past the expected ones.
     if problem.mode != "train_step":
         timed.step()
         timed.wait()
@@ -94,18 +120,11 @@ def measure(
     if problem.mode == "train_step":
         timed.load(first.weights, for_timing(first.inputs))
     del first
-    # A full collection would visit every object that the framework made on import.
-    gc.freeze()
-    flush = cache_flush(case.device) if case.timing.cold_cache else None
-    with alone():
-        watch = ContentionWatch(case.device)
-        samples = sample(timed, Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps, flush))
-        state = nvml.gpu_state() if case.device == "gpu" else None
-        notes += watch.notes()
-    if state:
-        notes += gpu_notes() + throttling_notes(state)
-    reloaded = checked is not timed or problem.mode == "train_step"
-    if reloaded and not all(np.isfinite(values).all() for values in timed.results().values()):
+    samples_ms, state, disturbances = _time(timed, case)
+    notes += disturbances
+    # With dropout, or after many updates, the timed steps have no expected answer. Theirs must at least be finite.
+    unverified = checked is not timed or problem.mode == "train_step"
+    if unverified and not all(np.isfinite(values).all() for values in timed.results().values()):
         return Outcome("wrong", "The timed steps ended in NaN or infinity.")
 
     second = load_example(data, 1)
@@ -113,9 +132,9 @@ def measure(
     if after.failure:
         return Outcome("wrong", f"After timing, on other data, {after.failure}.")
 
-    samples_ms = [round(1e3 * seconds, 6) for seconds in samples]
+    median_ms = statistics.median(samples_ms)
     # On a GPU the trace shows this.
-    if case.device == "cpu" and statistics.median(samples_ms) < least_cpu_ms(problem):
+    if case.device == "cpu" and median_ms < least_cpu_ms(problem):
         advice = "Do all the work in every step(), and make wait() wait for it."
         return Outcome("wrong", f"A step took less time than this CPU needs for its arithmetic. {advice}")
     trace, layer_ms = None, list[float]()
@@ -123,7 +142,7 @@ def measure(
         # Before tracing, which slows later launches. The step that is traced then needs sound data again.
         try:
             with alone():
-                layer_ms = [round(1e3 * seconds, 6) for seconds in timed.layer_seconds()]
+                layer_ms = _milliseconds(timed.layer_seconds())
         except Exception as error:
             notes.append(f"The layers were not timed ({type(error).__name__}: {error}).")
         if case.device == "gpu":
@@ -133,9 +152,16 @@ def measure(
             trace = trace_step(timed)
         except Exception as error:
             notes.append(f"The kernels were not traced ({type(error).__name__}: {error}).")
-        if trace and (failure := _judge_trace(timed, trace, statistics.median(samples_ms))):
+        if trace and (failure := _judge_trace(timed, trace, median_ms)):
             return replace(failure, trace=trace)
-    worst = max(before.error, after.error)
-    warm = bool(timed.cache_was_warm())
-    process = Process(samples_ms, worst, compile_s, warm, peak_mb, process_mb, state, started_at)
+    process = Process(
+        samples_ms=samples_ms,
+        error=max(before.error, after.error),
+        compile_s=compile_s,
+        cache_warm=bool(timed.cache_was_warm()),
+        peak_memory_mb=peak_mb,
+        process_memory_mb=process_mb,
+        gpu=state,
+        started_at=started_at,
+    )
     return Outcome(process=process, trace=trace, notes=notes, layer_ms=layer_ms, plans=list(timed.plans()))

@@ -1,23 +1,22 @@
 """Reads the model of `workload=file` into its case, once. Only the architecture is kept: weights are seeded."""
 
-import os.path
 from functools import lru_cache
 from pathlib import Path
 
 from layerbench.harness.architecture import SIZE_KEYS, read_architecture, write_architecture
 from layerbench.harness.case import Choice
+from layerbench.harness.paths import expand_home
 
 FREE_SIZES = {"seq_length": 64, "height": 224, "width": 224}
 """What is measured where neither the file nor the user gives a size. Identities leave these out: never change one."""
 
 
-def _expanded(path: str) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises
-
-
 @lru_cache(maxsize=64)
-def _read(path: Path, weights: Path | None, *_: object) -> tuple[str, tuple[str, ...]] | str:
-    """The architecture and the layers' names, or why there are none. Every rival's case asks for them."""
+def _read(path: Path, weights: Path | None, *_stamps: object) -> tuple[str, tuple[str, ...]] | str:
+    """The architecture and the layers' names, or why there are none.
+
+    Every rival's case asks for them, so they are kept for as long as the files' `_stamps` stay the same.
+    """
     from layerbench.models.files import read_model
 
     try:
@@ -28,14 +27,12 @@ def _read(path: Path, weights: Path | None, *_: object) -> tuple[str, tuple[str,
 
 
 def _architecture(path: str, weights: str | None) -> tuple[str, tuple[str, ...]]:
-    model, beside = _expanded(path), _expanded(weights) if weights else None
+    model, beside = expand_home(path), expand_home(weights) if weights else None
     try:
-        stamps = [
-            (stat.st_ino, stat.st_size, stat.st_ctime_ns) for one in (model, beside) if one and (stat := one.stat())
-        ]
+        stats = [file.stat() for file in (model, beside) if file]
     except OSError as error:
         raise ValueError(f"{error.filename} cannot be read ({error.strerror}). Check the path.") from None
-    found = _read(model, beside, *stamps)
+    found = _read(model, beside, *((stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats))
     if isinstance(found, str):
         raise ValueError(found)
     return found
@@ -59,7 +56,8 @@ def file_choice(asked: Choice) -> Choice:
             values[key] = given or FREE_SIZES.get(key)
             if not values[key]:
                 raise ValueError(f"The model's input, {sample}, leaves its last size free. Add workload.{key}=N.")
-            changed += [key] * (values[key] != FREE_SIZES.get(key))
+            if values[key] != FREE_SIZES.get(key):
+                changed.append(key)
         elif given in (None, fixed.get(key)):
             values[key] = fixed.get(key)
         else:

@@ -1,6 +1,6 @@
 """Reading KEY=VALUE arguments in Hydra's grammar."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -16,7 +16,8 @@ from layerbench.harness.compose import CUSTOM, RACE, Composer
 from layerbench.harness.errors import UsageError, first_line
 
 MAX_CASES = 20_000
-FILE_KEYS = ("workload.path", "workload.weights", "sweep.path")
+PATH_KEYS = ("workload.path", "workload.weights", "sweep.path")
+"""A value that names an existing file is taken as typed."""
 OPEN_MAPPINGS = ("sweep.columns", "sweep.words")
 """Their keys are the user's, so adding one needs no `+`."""
 ALIASES = {"workload.seqLength": "workload.seq_length", "workload.hiddenSize": "workload.hidden_size"}
@@ -38,6 +39,12 @@ def too_many_cases() -> UsageError:
     return UsageError(f"The sweep has more than {MAX_CASES:,} cases, the limit for one run. Split it into several.")
 
 
+def need_one_value(axes: Iterable[Axis]) -> None:
+    """Raises UsageError if any of these keys, which are the whole run's, is swept."""
+    if swept := [axis.key for axis in axes if len(axis.values) > 1]:
+        raise UsageError(f"{swept[0]} applies to the whole run. Give it one value.")
+
+
 def _values(override: Override) -> list[Any]:
     if not override.is_sweep_override():
         return [override.value()]
@@ -50,12 +57,13 @@ def _values(override: Override) -> list[Any]:
 
 
 def parse(composer: Composer, text: str) -> Axis:
+    """One KEY=VALUE argument. Raises UsageError if it cannot be read."""
     key, equals, value = text.partition("=")
     # A folder's name is taken as typed: Hydra's grammar refuses many that a file system allows.
     if key == "out" and equals and value != "null" and not value.startswith(("'", '"')):
         return Axis(key, [value])
     with suppress(OSError, RuntimeError, ValueError):
-        if key in FILE_KEYS and value and Path(value).expanduser().exists():
+        if key in PATH_KEYS and value and Path(value).expanduser().exists():
             return Axis(key, [value])
     try:
         (override,) = OverridesParser.create(composer.loader).parse_overrides([text])
@@ -84,6 +92,7 @@ def read_overrides(composer: Composer, overrides: Sequence[str]) -> list[Axis]:
     for key, group, option in (("workload.path", "workload", "file"), ("sweep.path", "sweep", "table")):
         if key in axes:
             axes = {group: Axis(group, [option])} | axes
+    # A config group of the user's own, such as `experiment`, may say what to measure too.
     if not any(key.startswith(("workload", "sweep")) or (key != "impl" and composer.options(key)) for key in axes):
         axes = {"sweep": Axis("sweep", ["quick"])} | axes
     return [axis for axis in axes.values() if (axis.key, axis.values) != ("sweep", [None])]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from layerbench.harness.case import FILE_KEYS, Case
 from layerbench.harness.decode import decode
+from layerbench.harness.paths import expand_home
 from layerbench.impls.files import write_atomically
 
 VARIABLES = (
@@ -38,7 +39,9 @@ MAX_ENVIRONMENT_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Checkout:
-    """`uncommitted` is a digest of the changes to `changed`. The changes themselves are not kept."""
+    """layerbench's own source. `changed` names the files that differ from `commit`, and `uncommitted` is a digest of
+    their contents. The changes themselves are not kept.
+    """
 
     commit: str | None = None
     uncommitted: str | None = None
@@ -60,7 +63,10 @@ def relevant_variables() -> dict[str, str]:
 
 def without_secrets(text: str) -> str:
     """A failing worker may print anything, and its output goes into a record."""
-    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])) if text else ():
+    if not text:
+        return text
+    # The longest first, since one secret may contain another.
+    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
         if len(value) >= SHORTEST_SECRET and SECRET.search(name):
             text = text.replace(value, f"<{name}>")
     return re.sub(r"(?<=://)[^/\s@]+@", "<credentials>@", text)
@@ -72,8 +78,10 @@ def installed_packages() -> dict[str, str]:
     for folder in filter(None, sys.path):
         for path in Path(folder).glob("*.*-info"):
             # Reading every package's metadata takes a good part of a second, and the folder's name has both.
-            name, version, *_ = *path.stem.split("-"), ""
-            if version := version or metadata.Distribution.at(path).metadata.json.get("version", ""):  # type: ignore[assignment]
+            name, _, rest = path.stem.partition("-")
+            if version := rest.partition("-")[0] or str(
+                metadata.Distribution.at(path).metadata.json.get("version", "")
+            ):
                 packages.setdefault(re.sub(r"[_.]+", "-", name).lower(), version)
     return dict(sorted(packages.items()))
 
@@ -108,7 +116,8 @@ def _short_digest(content: bytes) -> str:
 
 
 @lru_cache(maxsize=MAX_FILES)
-def _sha256_when(path: Path, *_: int) -> str:
+def _sha256_when(path: Path, *_stamp: int) -> str:
+    """Kept for as long as the file's `_stamp` stays the same."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -140,15 +149,16 @@ def file_hash(path: Path) -> str | None:
 def model_files(case: Case) -> dict[str, str]:
     """The hash of each file that the workload names and that is there, by its path as given."""
     paths = [path for key in FILE_KEYS if isinstance(path := case.workload.values.get(key), str) and path]
-    hashes = {path: file_hash(Path(os.path.expanduser(path))) for path in paths}  # noqa: PTH111
+    hashes = {path: file_hash(expand_home(path)) for path in paths}
     return {path: digest for path, digest in hashes.items() if digest}
 
 
 def save_environment(folder: Path, environment: Environment) -> str:
     """Its name, which is made from its content: shards on like machines write the same file."""
     content = json.dumps(asdict(environment), indent=1).encode()
-    write_atomically(folder / "environments" / f"{_short_digest(content)}.json", content)
-    return _short_digest(content)
+    name = _short_digest(content)
+    write_atomically(folder / "environments" / f"{name}.json", content)
+    return name
 
 
 def read_environment(folder: Path, name: str) -> Environment | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema
+from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema, followed_key
 from layerbench.harness.case import FILE_KEYS, META_KEYS, Case, Values
 from layerbench.harness.compose import CUSTOM, RACE, composer_for
 from layerbench.harness.errors import first_line
@@ -35,14 +35,22 @@ class Selection:
     left_out: list[tuple[Record, str]]
 
 
+@dataclass(frozen=True)
+class _BuiltIn:
+    """One of our implementations: its options' schema, and by device the module that its workers import."""
+
+    schema: type
+    frameworks: dict[str, str]
+
+
 @cache
-def _built_in_classes() -> dict[str, tuple[type, dict[str, str]]]:
-    """By its target, each implementation's schema and frameworks."""
+def _built_ins() -> dict[str, _BuiltIn]:
+    """By their classes' names."""
     composer, found = composer_for(()), {}
     for name in set(composer.options("impl")) - {RACE, CUSTOM}:
         node, schema = composer.node(f"impl/{name}"), OmegaConf.get_type(composer.node(f"layerbench_schema/{name}"))
         if schema and dataclasses.is_dataclass(schema):
-            found[str(node._target_)] = schema, dict(node.frameworks)
+            found[str(node._target_)] = _BuiltIn(schema, dict(node.frameworks))
     return found
 
 
@@ -50,9 +58,9 @@ def _foreign_code(case: Case) -> str | None:
     """What measuring the case would run, other than layerbench's own code and the framework that goes with it."""
     if case.python:
         return f"It starts the interpreter {case.python}."
-    if case.target not in _built_in_classes():
+    if case.target not in _built_ins():
         return f"It imports {case.target}."
-    if case.framework not in ("", _built_in_classes()[case.target][1].get(case.device)):
+    if case.framework not in ("", _built_ins()[case.target].frameworks.get(case.device)):
         return f"It imports {case.framework}."
     return None
 
@@ -66,7 +74,8 @@ def _check(values: Values, schema: type, prefix: str = "") -> None:
         if key not in fields:
             raise ValueError(f"{prefix}{key} is not an option of this version")
         limits = fields[key].metadata
-        fits = type(value) in JSON_TYPES.get(fields[key].type, (type(value),))
+        types = JSON_TYPES.get(fields[key].type)
+        fits = types is None or type(value) in types
         if fits and value is not None and "range" in limits:
             fits = limits["range"][0] <= value <= limits["range"][1]
         if not fits or value not in limits.get("choices", [value]):
@@ -81,7 +90,8 @@ def _with_later_keys(case: Case) -> Case:
     for field in dataclasses.fields(WORKLOADS[case.workload.name]):
         if field.name not in values:
             default: Any = field.default_factory() if callable(field.default_factory) else field.default
-            values[field.name] = values[default[3:-1]] if str(default).startswith("${.") else default
+            followed = followed_key(default)
+            values[field.name] = values[followed] if followed else default
     return replace(case, workload=replace(case.workload, values=values))
 
 
@@ -92,9 +102,9 @@ def _checked(case: Case) -> Case:
         raise ValueError(f"device={case.device} is not valid")
     _check(asdict(case.timing), TimingSchema, "timing.")
     _check(case.workload.values, WORKLOADS[case.workload.name], "workload.")
-    if case.target in _built_in_classes():
+    if case.target in _built_ins():
         options = {key: value for key, value in case.impl.values.items() if key not in META_KEYS}
-        _check(options, _built_in_classes()[case.target][0], "impl.")
+        _check(options, _built_ins()[case.target].schema, "impl.")
     return case
 
 

@@ -1,20 +1,21 @@
 """A run beside its replay: which figures hold, which rankings changed, and how the machines differ."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import permutations
 from pathlib import Path
 from typing import Literal
 
+from layerbench.harness.comparison import MEMORY_FLOOR_MB
 from layerbench.harness.provenance import read_environment
 from layerbench.harness.records import FAILURES, Record
 from layerbench.harness.summary import Summary, summarise
 
 Verdict = Literal["fails", "differs", "too noisy", "cannot run here", "runs only here", "holds"]
-MEMORY_SLACK_MB = {"cpu": 25.0, "gpu": 1.0}
-"""What libraries and allocators vary by."""
+MEMORY_SLACK_MB = MEMORY_FLOOR_MB
 Differences = dict[str, tuple[str, str]]
+"""By the name of what differs, its values before and after."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Reproduction:
     @property
     def exit_code(self) -> int:
         verdicts = {pair.verdict for pair in self.pairs}
-        return 1 if self.reversals or verdicts & {"fails", "differs"} else 0 if "holds" in verdicts else 3
+        if self.reversals or verdicts & {"fails", "differs"}:
+            return 1
+        return 0 if "holds" in verdicts else 3
 
 
 def _leads(first: Summary, second: Summary) -> bool:
@@ -101,16 +104,15 @@ def reproduce(before: Sequence[Record], after: Sequence[Record], tolerance: floa
             if old and new:
                 contests[record.case.contest, record.case.device].append((pairs[-1], old, new))
     ranked = [sorted(rivals, key=lambda rival: rival[1].median_ms) for rivals in contests.values() if len(rivals) > 1]
-    return Reproduction(
-        pairs, len(ranked), [found for rivals in ranked if (found := list(_reversals(rivals)))], tolerance
-    )
+    reversals = [found for rivals in ranked if (found := list(_reversals(rivals)))]
+    return Reproduction(pairs, len(ranked), reversals, tolerance)
 
 
-def _differences(sides: Sequence[Sequence[dict[str, str]]]) -> Differences:
-    """Each side has the facts of each of its records. Those that are the same for a case on both sides are left out."""
+def _differences(facts: Iterable[tuple[dict[str, str], dict[str, str]]]) -> Differences:
+    """`facts` has those of each case, before and after. Any that are the same for a case on both sides are left out."""
     found: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
-    for old, new in zip(*sides, strict=True):
-        for name in dict.fromkeys([*old, *new]) if old != new else ():
+    for old, new in facts:
+        for name in old | new:
             if old.get(name) != new.get(name):
                 found[name][0].add(old.get(name, "none"))
                 found[name][1].add(new.get(name, "none"))
@@ -124,7 +126,7 @@ def machine_differences(pairs: Sequence[Pair]) -> Differences:
         known = asdict(record.machine) | record.variables | record.files | (record.libraries if pair.time else {})
         return {name: str(value) for name, value in known.items() if value is not None}
 
-    return _differences([[facts(pair.before, pair) for pair in pairs], [facts(pair.after, pair) for pair in pairs]])
+    return _differences((facts(pair.before, pair), facts(pair.after, pair)) for pair in pairs)
 
 
 def package_differences(pairs: Sequence[Pair], before: Path, after: Path) -> Differences | None:
@@ -132,4 +134,4 @@ def package_differences(pairs: Sequence[Pair], before: Path, after: Path) -> Dif
     names = {(pair.before.environment, pair.after.environment) for pair in pairs}
     read = [(read_environment(before, old), read_environment(after, new)) for old, new in sorted(names)]
     lists = [(old.packages, new.packages) for old, new in read if old and new]
-    return _differences(list(zip(*lists, strict=True))) if lists else None
+    return _differences(lists) if lists else None

@@ -10,17 +10,27 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from layerbench.conf.schema import RnnSchema, SweepSchema
 from layerbench.harness.case import META_KEYS, PYTHON, Case, Choice, Timing
-from layerbench.harness.choices import impl_choice, plain, variant, workload_choice
+from layerbench.harness.choices import impl_choice, variant, workload_choice
 from layerbench.harness.compose import RACE, Composer
-from layerbench.harness.errors import UsageError, first_line
+from layerbench.harness.errors import UsageError
 from layerbench.harness.flags import flags_from_environment
 from layerbench.harness.jobs import Job
-from layerbench.harness.validate import assign, check_bounds, keys_of, schema_fields, unknown_key
+from layerbench.harness.validate import (
+    as_written,
+    assign,
+    check_bounds,
+    keys_of,
+    resolved,
+    schema_fields,
+    unknown_key,
+    unresolvable,
+)
 from layerbench.harness.workloads import build_network
 from layerbench.impls.base import Device
 
 
 def _group(pins: dict[str, Any], group: str) -> dict[str, Any]:
+    """The pins of one group, by their names within it."""
     return {key.partition(".")[2]: value for key, value in pins.items() if key.startswith(group + ".")}
 
 
@@ -28,7 +38,7 @@ def _reason(error: Exception) -> str:
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no value. Give it one."
     if isinstance(error, OmegaConfBaseException):
-        return f"{error.full_key}: {first_line(error)}. Set it to a plain value."
+        return unresolvable(error)
     return str(error)
 
 
@@ -85,10 +95,13 @@ class Resolver:
         return {key: value for key, value in job.pins.items() if key in keys}
 
     def _device(self, asked: Any, frameworks: Any) -> Device:
+        """Under `device=auto`, the default device, unless the implementation runs only on the other."""
         if asked in ("cpu", "gpu"):
             return cast(Device, asked)
         devices = list(frameworks) if isinstance(frameworks, dict | DictConfig) else []
-        return self._default_device if self._default_device in devices else "gpu" if "gpu" in devices else "cpu"
+        if self._default_device in devices:
+            return self._default_device
+        return "gpu" if "gpu" in devices else "cpu"
 
     def _valid(self, job: Job, pins: dict[str, Any], base: DictConfig) -> Case:
         """Raises ValueError, or one of OmegaConf's errors, for a bad value."""
@@ -103,7 +116,7 @@ class Resolver:
         target = OmegaConf.select(config.impl, "_target_")
         if not isinstance(target, str) or not all(target.rpartition(".")):
             raise ValueError(f"impl={job.impl} names no class. Give it a _target_ such as my_module.MyClass.")
-        frameworks = plain(config.impl).get("frameworks") or {"cpu": "numpy"}
+        frameworks = resolved(config.impl).get("frameworks") or {"cpu": "numpy"}
         if not isinstance(frameworks, dict) or not set(frameworks) <= {"cpu", "gpu"}:
             raise ValueError(f"impl.frameworks={frameworks} is not valid. Write it as {{cpu: numpy, gpu: cupy}}.")
         impl = impl_choice(job.impl, config.impl, base.impl, {key.partition(".")[0] for key in _group(pins, "impl")})
@@ -121,7 +134,7 @@ class Resolver:
             mode=config.mode,
             device=device,
             seed=config.seed,
-            timing=Timing(**plain(config.timing)),
+            timing=Timing(**resolved(config.timing)),
             sweep=job.sweep,
             config_dirs=self._composer.config_dirs,
         )
@@ -147,8 +160,7 @@ class Resolver:
 
     def _with_context(self, case: Case, pins: dict[str, Any], base: DictConfig, recurrent: bool) -> Case:
         """An invalid case with the rest of its shape, its variant and its device, so that it reads like its rivals."""
-        shape = cast(dict[str, Any], OmegaConf.to_container(base.workload))
-        shape = {key: value for key, value in shape.items() if not str(value).startswith("${")}
+        shape = {key: value for key, value in as_written(base.workload).items() if not str(value).startswith("${")}
         return replace(
             case,
             workload=replace(case.workload, values=shape | dict(case.workload.values)),

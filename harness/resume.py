@@ -9,6 +9,7 @@ from layerbench.harness.records import Record, read_records
 
 
 def _answers(record: Record, case: Case, retry: bool) -> bool:
+    """Whether measuring the case again would add nothing to this record."""
     if record.status == "ok":
         return len(record.processes) >= case.timing.processes
     if record.status == "timeout":
@@ -18,7 +19,7 @@ def _answers(record: Record, case: Case, retry: bool) -> bool:
 
 
 def finished_records(cases: Sequence[Case], folder: Path, retry: bool = True) -> dict[str, Record]:
-    """The records that need no measuring again, by identity. With `retry`, those of cases that never started do."""
+    """By identity, the records that are kept. With `retry`, an unavailable or invalid case is tried again instead."""
     stored = {record.case.identity: record for record in read_records(folder).records}
     pairs = [(stored[case.identity], case) for case in cases if case.identity in stored]
     for record, case in pairs:

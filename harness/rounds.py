@@ -70,7 +70,8 @@ def interleave(
         sides = before, after
         on_round(number, sides)
         first, second = ({record.case.identity for record in side if record.status == "ok"} for side in sides)
-        wanted = first & second if wanted is None else wanted & first & second
+        ok_on_both = first & second
+        wanted = ok_on_both if wanted is None else wanted & ok_on_both
         if number in LOOKS:
             wanted &= set(suspects(before, after))
         if not wanted:

@@ -15,6 +15,7 @@ from layerbench.impls.ranking import prepare, rank
 from layerbench.impls.timer import Sampling
 
 BUDGET_S = 0.04
+"""The sampling budget of one candidate."""
 
 
 def search(
@@ -33,7 +34,8 @@ def search(
         return prepared
 
     flush = cache_flush(case.device) if case.timing.cold_cache else None
-    ranking, wrong = rank(range(len(candidates)), make, Sampling(case.timing.kind, BUDGET_S, None, flush)), list[str]()
+    ranking = rank(range(len(candidates)), make, Sampling(case.timing.kind, BUDGET_S, None, flush))
+    wrong: list[str] = []
     for options in (candidates[index] for index in ranking.fastest_first()):
         if not (failure := verify(build(options).prepare(checked), checked, example).failure):
             return Outcome(choice=dict(options), search_s=time.perf_counter() - started, notes=wrong)

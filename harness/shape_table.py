@@ -1,7 +1,6 @@
 """A sweep's rows from a CSV of shapes."""
 
 import dataclasses
-import os.path
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from layerbench.conf.schema import WORKLOADS
 from layerbench.harness.architecture import DERIVED_KEYS
 from layerbench.harness.errors import UsageError, nearest
 from layerbench.harness.overrides import ALIASES, MAX_CASES
+from layerbench.harness.paths import expand_home
 from layerbench.harness.workloads import PAIRS
 from layerbench.models.tables import Row, Table, TableError, plain_name, read_table
 
@@ -24,9 +24,11 @@ TYPES = {
     name: {one.name: one.type for one in dataclasses.fields(schema) if one.name not in DERIVED_KEYS}
     for name, schema in WORKLOADS.items()
 }
+"""By workload, the type of each key that a table may set."""
 KEYS = tuple(dict.fromkeys([*CASE_KEYS, *(key for types in TYPES.values() for key in types)]))
 SPELLINGS = {plain_name(spelling): key for key in KEYS for spelling in (key, key.replace("_", ""), f"workload.{key}")}
 SPELLINGS |= {plain_name(alias): key.removeprefix("workload.") for alias, key in ALIASES.items()}
+"""By each name that a column may have, its key."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,12 @@ class Origin:
 
 
 def _full(key: str) -> str:
+    """The key as the command line spells it."""
     return key if key in CASE_KEYS else f"workload.{key}"
 
 
 def _mapping(sweep: Mapping[str, Any]) -> dict[str, list[str]]:
+    """`sweep.columns`, checked: the name of each key's column, or of its two."""
     mapping = {}
     for name, given in sweep["columns"].items():
         key, columns = SPELLINGS.get(plain_name(name)), given if isinstance(given, list) else [given]
@@ -73,8 +77,9 @@ def _find_columns(table: Table, mapping: Mapping[str, list[str]], ignore: Collec
         key = SPELLINGS.get(plain_name(column))
         if key is None:
             close = nearest(plain_name(column), KEYS)
+            guess = f"Did you mean {close}? " if close else ""
             raise UsageError(
-                f"{table.path}: the column {column} is not a workload's key. {f'Did you mean {close}? ' * bool(close)}"
+                f"{table.path}: the column {column} is not a workload's key. {guess}"
                 f"Rename it, map it with sweep.columns={{KEY:{column}}}, or pass it over with sweep.ignore=[{column}]."
             )
         if found.setdefault(key, [index]) != [index]:
@@ -134,6 +139,7 @@ def _read_row(
     words: Mapping[str, Any],
     pins: Collection[str],
 ) -> tuple[dict[str, Any], Origin]:
+    """The row's keys, less those that the command line `pins`, and where each came from."""
     keys: dict[str, Any] = {}
     places, faults = {}, []
     # The workload first, since the other cells' types are its own.
@@ -173,11 +179,13 @@ def table_rows(
         raise UsageError("This sweep measures the shapes in a CSV. Add sweep.path=FILE.")
     mapping, words, named = _mapping(sweep), _words(sweep), pins.get("workload", axes.get("workload"))
     try:
-        path = os.path.expanduser(sweep["path"])  # noqa: PTH111, as Path's raises
-        table = read_table(path, [*SPELLINGS, *(name for names in mapping.values() for name in names)])
+        table = read_table(
+            expand_home(sweep["path"]), [*SPELLINGS, *(name for names in mapping.values() for name in names)]
+        )
         columns = _find_columns(table, mapping, sweep["ignore"])
         workload = None if "workload" in columns else _workload_of(table, columns, named)
         rows = [_read_row(table, row, columns, workload, words, pins) for row in table.rows(MAX_CASES)]
     except TableError as error:
         raise UsageError(str(error)) from None
-    return [({"workload": [workload]} | keys if workload and not named else keys, origin) for keys, origin in rows]
+    inferred = {"workload": [workload]} if workload and not named else {}
+    return [(inferred | keys, origin) for keys, origin in rows]

@@ -25,7 +25,10 @@ def by_question(records: Sequence[Record], ignored: Collection[str]) -> dict[str
 def match(
     before: Sequence[Record], after: Sequence[Record], ignored: Collection[str] = ()
 ) -> list[tuple[Record, Record]]:
-    """Another interpreter is another version of the same case, unless a side has that case under several."""
+    """The pairs of records that answer one question.
+
+    Another interpreter is another version of the same case, unless a side has that case under several.
+    """
     old, new = (by_question(side, {*ignored, PYTHON}) for side in (before, after))
     if not (old and new):
         old, new = ({without(one.case, ignored).identity: one for one in side} for side in (before, after))
@@ -33,8 +36,15 @@ def match(
 
 
 def _text(record: Record, key: str) -> str:
+    """The record's value for `commit` or an `impl.KEY`, as a filter spells it."""
     value = record.machine.commit if key == COMMIT else record.case.impl.values.get(key.removeprefix(IMPL))
     return value if isinstance(value, str) else override_text(value)
+
+
+def differing_options(before: Case, after: Case) -> list[str]:
+    """The implementation's options that the two cases set differently."""
+    first, second = before.impl.changes(), after.impl.changes()
+    return [key for key in first | second if first.get(key) != second.get(key)]
 
 
 def parting_options(before: Sequence[Record], after: Sequence[Record]) -> dict[str, tuple[str, str]]:
@@ -42,13 +52,13 @@ def parting_options(before: Sequence[Record], after: Sequence[Record]) -> dict[s
     bare = {without(record.case, record.case.impl.changed).identity: record for record in reversed(after)}
     for old in before:
         if new := bare.get(without(old.case, old.case.impl.changed).identity):
-            first, second = old.case.impl.changes(), new.case.impl.changes()
-            keys = [IMPL + key for key in first | second if first.get(key) != second.get(key)]
+            keys = [IMPL + key for key in differing_options(old.case, new.case)]
             return {key: (_text(old, key), _text(new, key)) for key in keys}
     return {}
 
 
 def read_filters(filters: Sequence[str]) -> dict[str, str]:
+    """The KEY=VALUE arguments of `--before` or `--after`."""
     wanted = {key: value for key, _, value in (text.partition("=") for text in filters)}
     for key, value in wanted.items():
         if not value or not (key == COMMIT or key.startswith(IMPL)):

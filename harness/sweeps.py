@@ -1,7 +1,7 @@
 """From a sweep's description to its points: the keys that each case sets."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -26,7 +26,17 @@ class Point:
     origin: Origin = field(default_factory=Origin)
 
 
+@dataclass(frozen=True)
+class _Row:
+    """A row's axes, the sweep's own included, the implementations listed for it, and its place if it is a CSV's."""
+
+    axes: Keys
+    entrants: list[Keys]
+    origin: Origin
+
+
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Keys:
+    """Nested mappings as dotted keys."""
     flat: Keys = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -35,6 +45,7 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Keys:
 
 
 def _entrants(listed: Any) -> list[Keys]:
+    """Each entry of `impls` as axes: `{impl: jax, unroll: 8}` has `impl` and `impl.unroll`."""
     entrants = []
     for entry in listed if isinstance(listed, list) else [listed]:
         entry = {"impl": entry} if isinstance(entry, str) else entry
@@ -59,8 +70,7 @@ def _carried_over(axes: Keys, workload: str) -> Keys:
     return {key: value for key, value in axes.items() if key not in lacked or isinstance(value, list)}
 
 
-def _rows(sweep: Mapping[str, Any], pins: Keys) -> Iterator[tuple[Keys, list[Keys], Origin]]:
-    """Each row's axes, the implementations listed for it, and its place if it is a CSV's."""
+def _rows(sweep: Mapping[str, Any], pins: Keys) -> Iterator[_Row]:
     shared = _carried_over(_flatten(sweep["axes"]), str(pins.get("workload")))
     rows = [(row, Origin()) for row in sweep["rows"]] + table_rows(sweep, shared, pins)
     for row, origin in rows or [({}, Origin())]:
@@ -70,7 +80,7 @@ def _rows(sweep: Mapping[str, Any], pins: Keys) -> Iterator[tuple[Keys, list[Key
         listed = axes.pop("impls", None) or ([] if "impl" in row else sweep["impls"])
         if listed and "impl" in axes:
             raise UsageError("The sweep names implementations both in impl and in impls. Keep only impls.")
-        yield axes, _entrants(listed), origin
+        yield _Row(axes, _entrants(listed), origin)
 
 
 def _grid(axes: Keys) -> Iterator[Keys]:
@@ -91,19 +101,27 @@ def _point(keys: Keys, variant: Keys, origin: Origin) -> Point:
     return Point(keys, frozenset(key for key in variant if key.startswith("impl.")), frozenset(only), origin)
 
 
+def _of_workload(rows: list[_Row], workload: Any) -> list[_Row]:
+    """The rows that are for this workload or for any. If there are none, all: it then takes their workload's place."""
+    return [row for row in rows if workload in _listed(row.axes.get("workload", workload))] or rows
+
+
+def _of_impl(rows: list[_Row], impl: Any) -> list[_Row]:
+    """The rows that list this implementation, with just its variants. If there are none, all, with its defaults."""
+    narrowed = (replace(row, entrants=[one for one in row.entrants if one["impl"] == impl]) for row in rows)
+    return [row for row in narrowed if row.entrants] or [replace(row, entrants=[{}]) for row in rows]
+
+
 def points(sweep: Mapping[str, Any], race: Sequence[Any], pins: Keys) -> Iterator[Point]:
-    """`pins` replace the sweep's axes. A pinned `impl` keeps just the sweep's variants of it, if it lists any,
-    and a pinned `workload` just its rows.
-    """
+    """`pins` replace the sweep's axes. `race` has the entrants of a row that names no implementation."""
     rows = list(_rows(sweep, pins))
     if "workload" in pins:
-        rows = [row for row in rows if pins["workload"] in _listed(row[0].get("workload", pins["workload"]))] or rows
+        rows = _of_workload(rows, pins["workload"])
     if "impl" in pins:
-        kept = [(axes, [one for one in listed if one["impl"] == pins["impl"]], origin) for axes, listed, origin in rows]
-        rows = [row for row in kept if row[1]] or [(axes, [{}], origin) for axes, _, origin in rows]
+        rows = _of_impl(rows, pins["impl"])
     pinned = {key: [value] for key, value in pins.items()}
-    for axes, listed, origin in rows:
-        entrants = listed or ([{}] if "impl" in axes else _entrants(list(race)))
-        for shared in _grid(axes | pinned):
+    for row in rows:
+        entrants = row.entrants or ([{}] if "impl" in row.axes else _entrants(list(race)))
+        for shared in _grid(row.axes | pinned):
             for entrant in entrants:
-                yield from (_point(shared | variant | pins, variant, origin) for variant in _grid(entrant))
+                yield from (_point(shared | variant | pins, variant, row.origin) for variant in _grid(entrant))

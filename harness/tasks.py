@@ -19,9 +19,10 @@ PARTS = ("weights", "inputs", "expected", "slack", "leeway")
 
 @dataclass(frozen=True)
 class Task:
-    """`data` is the folder of the contest's examples. `choice` is None until any search has been made.
+    """One worker's job. Only a `probe` has no `case`.
 
-    `python` is another interpreter to run under, and `gpu` the name by which runs take turns on the GPU.
+    `data` is the folder of the contest's examples. `choice` is None until any search has been made. `python` is
+    another interpreter to run under, and `gpu` the name by which runs take turns on the GPU.
     """
 
     kind: TaskKind
@@ -37,7 +38,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A `measure` task gives a `process`, or else a `choice` with which to ask again."""
+    """A worker's answer. A `measure` task gives a `process`, or else a `choice` with which to ask again.
+
+    A `probe` gives `libraries`, `python` and `packages`, and a `limits` task gives `limits`.
+    """
 
     status: Status = "ok"
     reason: str = ""

@@ -30,7 +30,7 @@ def trace_step(prepared: Prepared) -> Trace:
     def collect(activities: Iterable[Any]) -> None:
         for activity in activities:
             spans.append((activity.start, activity.end))
-            if activity.kind == kinds[0]:
+            if activity.kind == cupti.ActivityKind.CONCURRENT_KERNEL:
                 kernels[activity.name] += 1
 
     cupti.activity_register_callbacks(lambda: (BUFFER_BYTES, 0), collect)

@@ -1,8 +1,8 @@
-"""Setting and checking the values of a composed config."""
+"""Reading, setting and checking the values of a composed config."""
 
 import dataclasses
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -19,17 +19,31 @@ TYPE_NAMES: dict[object, str] = {
 }
 
 
+def as_written(node: DictConfig) -> dict[str, Any]:
+    """The node's values, with any `${...}` and `???` left as text."""
+    return cast(dict[str, Any], OmegaConf.to_container(node))
+
+
+def resolved(node: DictConfig) -> dict[str, Any]:
+    """The node's values, with each `${...}` filled in. Raises one of OmegaConf's errors for a value that is missing."""
+    return cast(dict[str, Any], OmegaConf.to_container(node, resolve=True, throw_on_missing=True))
+
+
+def unresolvable(error: OmegaConfBaseException) -> str:
+    """What to say of a `${...}` that cannot be filled in."""
+    return f"{error.full_key}: {first_line(error)}. Set it to a plain value."
+
+
 def schema_fields(node: DictConfig) -> dict[str, dataclasses.Field[Any]]:
     """Empty for a node that has no schema, as a user's implementation need not."""
     schema = OmegaConf.get_type(node)
-    return (
-        {field.name: field for field in dataclasses.fields(schema)}
-        if schema and dataclasses.is_dataclass(schema)
-        else {}
-    )
+    if not (schema and dataclasses.is_dataclass(schema)):
+        return {}
+    return {field.name: field for field in dataclasses.fields(schema)}
 
 
 def keys_of(node: DictConfig, prefix: str = "") -> Iterator[str]:
+    """The dotted name of every key and group in the node."""
     for name, value in node.items_ex(resolve=False):
         yield f"{prefix}{name!s}"
         if isinstance(value, DictConfig):

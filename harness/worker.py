@@ -16,7 +16,8 @@ from layerbench.harness.measure import MemoryGauge, measure
 from layerbench.harness.provenance import installed_packages
 from layerbench.harness.search import search
 from layerbench.harness.tasks import Outcome, Task, save_example
-from layerbench.impls.base import Implementation, Unavailable, Unsupported
+from layerbench.impls.base import Device, Implementation, Unavailable, Unsupported
+from layerbench.impls.dtypes import DType
 from layerbench.impls.examples import make_example
 
 OUT_OF_MEMORY_SIGNS = (
@@ -33,6 +34,7 @@ class BadTarget(Exception):
 
 
 def build(case: Case, choice: Mapping[str, Any]) -> Implementation:
+    """The case's class, made with its options, and over them those that a search chose."""
     module_name, _, class_name = case.target.rpartition(".")
     # Never for a class of ours: the current folder may be someone else's run.
     if not case.built_in:
@@ -54,20 +56,30 @@ def build(case: Case, choice: Mapping[str, Any]) -> Implementation:
         raise BadTarget(f"{case.target} cannot be built: {error}. Check its options.") from error
 
 
+def _probe(task: Task) -> Outcome:
+    """The versions of what a server has. Raises Unavailable if its framework cannot start on the device."""
+    frameworks.start(task.framework, task.device)
+    libraries = frameworks.library_versions(task.framework, task.device)
+    if task.python:
+        libraries["python"] = platform.python_version()
+    return Outcome(libraries=libraries, python=platform.python_version(), packages=installed_packages())
+
+
+def _limits(device: Device, dtype: DType) -> Outcome:
+    from layerbench.harness.limits import measure_limits
+
+    watch = ContentionWatch(device)
+    limits = measure_limits(device, dtype)
+    return Outcome(limits=limits, notes=[FLOOR_NOTE] if device == "cpu" and watch.notes() else [])
+
+
 def _perform(task: Task) -> Outcome:
     case = task.case
     if case is None:
-        frameworks.start(task.framework, task.device)
-        libraries = frameworks.library_versions(task.framework, task.device)
-        libraries |= {"python": platform.python_version()} if task.python else {}
-        return Outcome(libraries=libraries, python=platform.python_version(), packages=installed_packages())
+        return _probe(task)
     problem = case.problem()
     if task.kind == "limits":
-        from layerbench.harness.limits import measure_limits
-
-        watch = ContentionWatch(task.device)
-        limits = measure_limits(task.device, case.dtype)
-        return Outcome(limits=limits, notes=[FLOOR_NOTE] if task.device == "cpu" and watch.notes() else [])
+        return _limits(task.device, case.dtype)
     if task.kind == "screen":
         reason = build(case, {}).unsupported(problem)
         return Outcome("unsupported", reason) if reason else Outcome()
@@ -84,6 +96,7 @@ def _perform(task: Task) -> Outcome:
 
 
 def perform(task: Task, catch_crashes: bool = True) -> Outcome:
+    """A refusal becomes the outcome's status, and with `catch_crashes` so does any other exception."""
     try:
         return _perform(task)
     except Unsupported as error:

@@ -45,10 +45,11 @@ def plainest_pair(key: str, given: Any) -> Any:
     """One spelling for each value, since a case's identity is made from it: [3, 3] is 3, and valid padding is 0."""
     if key == "padding" and given in ("valid", "same"):
         return 0 if given == "valid" else given
-    least, pair = int(key != "padding"), given if isinstance(given, list) else [given, given]
+    least, words = (0, "valid, same, ") if key == "padding" else (1, "")
+    pair = given if isinstance(given, list) else [given, given]
     if len(pair) != 2 or not all(type(size) is int and least <= size <= MAX_PAIR for size in pair):
         raise ValueError(
-            f"workload.{key}={given} is not valid. Give {'valid, same, ' * (key == 'padding')}a whole number from "
+            f"workload.{key}={given} is not valid. Give {words}a whole number from "
             f"{least} to {MAX_PAIR:,}, or a pair [down,across]."
         )
     return pair[0] if pair[0] == pair[1] else pair

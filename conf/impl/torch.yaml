@@ -1,4 +1,4 @@
-# nn.LSTM, nn.GRU and nn.RNN. Option: graph.
+# PyTorch's own layers. Option: graph.
 defaults:
   - /layerbench_schema/torch@_here_
   - _self_

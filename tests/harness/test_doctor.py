@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
+from layerbench.cli.doctor import print_diagnosis
 from layerbench.harness import cuda_libraries, doctor, frameworks
 from layerbench.harness.cuda_libraries import Loaded, installed_majors
-from layerbench.harness.doctor import Finding, diagnose, print_diagnosis
+from layerbench.harness.doctor import Finding, diagnose
 from layerbench.harness.records import Machine
 from layerbench.harness.servers import Probe
 from layerbench.impls.base import Unavailable

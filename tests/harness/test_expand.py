@@ -61,7 +61,7 @@ def rerun(case):
         ("workload.hidden_size=range(1,200) workload.seq_length=range(1,200)", "more than 20,000 cases"),
         ("workload.hidden_size=interval(1,2)", "not a list of values"),
         ("workload=rnn seed=1,2", "seed cannot be swept"),
-        ("workload=rnn timing.processes=1,2", "only kind can be swept"),
+        ("workload=rnn timing.processes=1,2", "only kind and cold_cache can be swept"),
         ("workload=rnn timing.processes=0,3", "timing.processes=0 is out of range"),
         ("workload=rnn resume=true", "Add out=FOLDER."),
         ("workload=rnn shard=2 shards=2", "shard counts from 0"),

@@ -2,11 +2,37 @@
 
 import argparse
 from collections.abc import Sequence
+from itertools import groupby
 
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from layerbench.cli import COMMANDS
-from layerbench.harness.doctor import diagnose, print_diagnosis
+from layerbench.harness.doctor import Finding, State, diagnose
+
+COLOURS: dict[State, str] = {"ok": "green", "absent": "yellow", "problem": "red"}
+
+
+def print_diagnosis(findings: Sequence[Finding], console: Console) -> None:
+    """A table for each section, and then each command that mends something, once."""
+    width = max((len(finding.subject) for finding in findings), default=0)
+    for section, group in groupby(findings, lambda finding: finding.section):
+        table = Table(box=None, show_header=False)
+        table.add_column(min_width=width, no_wrap=True)
+        table.add_column(min_width=len("problem"), no_wrap=True)
+        table.add_column(overflow="fold")
+        for finding in group:
+            table.add_row(Text(finding.subject), Text(finding.state, COLOURS[finding.state]), Text(finding.detail))
+        console.print(Text(section, "bold"), table, "")
+    mends: dict[str, list[str]] = {}
+    for finding in findings:
+        if finding.command:
+            mends.setdefault(finding.command, []).append(finding.subject)
+    for command, subjects in mends.items():
+        console.print(Text(f"For {', '.join(subjects)}, run this in layerbench's checkout:"))
+        # Unwrapped, so that it can be copied.
+        console.print(Text(f"  {command}", "bold"), soft_wrap=True)
 
 
 def main(arguments: Sequence[str]) -> int:

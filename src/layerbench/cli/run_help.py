@@ -3,22 +3,23 @@
 import dataclasses
 import textwrap
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 from omegaconf import OmegaConf
 
-from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema
+from layerbench.conf.schema import WORKLOADS, RunSchema, TimingSchema, followed_key
 from layerbench.harness.architecture import DERIVED_KEYS
 from layerbench.harness.case import META_KEYS, PYTHON, override_text
 from layerbench.harness.compose import CUSTOM, RACE, Composer
 from layerbench.harness.expand import RUN_KEYS
+from layerbench.harness.validate import as_written
 
 WIDTH, INDENT = 100, 16
 UNLISTED = (*META_KEYS, PYTHON, "workload", "impl", *DERIVED_KEYS)
 
 
 def _contents(composer: Composer, name: str) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(composer.node(name)))
+    return as_written(composer.node(name))
 
 
 def _keys(schema: Any) -> dict[str, str]:
@@ -26,15 +27,15 @@ def _keys(schema: Any) -> dict[str, str]:
     keys = {}
     for field in dataclasses.fields(schema):
         if field.default is not dataclasses.MISSING and field.name not in UNLISTED:
-            default = field.default
-            first = f"<{default[3:-1]}>" if str(default).startswith("${.") else override_text(default)
+            followed = followed_key(field.default)
+            first = f"<{followed}>" if followed else override_text(field.default)
             keys[field.name] = f"{field.name}={'|'.join(dict.fromkeys([first, *field.metadata.get('choices', ())]))}"
     return keys
 
 
-def _line(name: str, words: Iterable[str], gap: str = "  ") -> str:
+def _line(name: str, words: Iterable[str]) -> str:
     head = f"  {name} ".ljust(INDENT)
-    text = textwrap.fill(gap.join(words), WIDTH, initial_indent=head, subsequent_indent=" " * INDENT)
+    text = textwrap.fill("  ".join(words), WIDTH, initial_indent=head, subsequent_indent=" " * INDENT)
     return text or head.rstrip()
 
 
