@@ -1,8 +1,9 @@
+"""CSVs as people and spreadsheets save them."""
+
 import tracemalloc
 
 import pytest
 
-from layerbench.models import tables
 from layerbench.models.tables import TableError, read_table
 
 CLEAN = "Größe,rate,cell\n1760,0.5,lstm\n32,1.25,gru\n"
@@ -30,11 +31,15 @@ def table_of(tmp_path):
     return read
 
 
+def numbers(table, columns=None):
+    return [[table.number(row, column) for column in columns or range(table.width)] for row in table.rows()]
+
+
 @pytest.mark.parametrize("names", [(), ("rate",)])
 @pytest.mark.parametrize("form", SAVED)
 def test_a_table_reads_the_same_however_it_was_saved(table_of, form, names):
     table = table_of(SAVED[form], names)
-    assert list(table.blocks(10, [table.column("größe"), table.column("RATE")])) == [[[1760, 0.5], [32, 1.25]]]
+    assert numbers(table, [table.column("größe"), table.column("RATE")]) == [[1760, 0.5], [32, 1.25]]
     assert [row.cells[table.column("cell")] for row in table.rows()] == ["lstm", "gru"]
 
 
@@ -53,7 +58,7 @@ def test_a_table_reads_the_same_however_it_was_saved(table_of, form, names):
 )
 def test_a_header_is_told_from_a_row_of_numbers(table_of, text, columns, values):
     table = table_of(text, ["value"])
-    assert (table.columns, next(table.blocks(10))) == (columns, values)
+    assert (table.columns, numbers(table)) == (columns, values)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +81,7 @@ def test_a_header_is_told_from_a_row_of_numbers(table_of, text, columns, values)
 )
 def test_what_is_wrong_is_named_by_row_and_column(table_of, content, message):
     with pytest.raises(TableError, match=message):
-        list(table_of(content).blocks(10))
+        numbers(table_of(content))
 
 
 def test_a_missing_or_repeated_column_is_refused(table_of):
@@ -86,10 +91,10 @@ def test_a_missing_or_repeated_column_is_refused(table_of):
         table_of("Size,SIZE\n1,2\n").column("size")
 
 
-def test_the_limits_are_kept(table_of, monkeypatch):
+def test_too_many_rows_and_too_long_a_line_are_refused(table_of, monkeypatch):
     with pytest.raises(TableError, match="more than 2 rows"):
         list(table_of("1\n2\n3\n").rows(limit=2))
-    monkeypatch.setattr(tables, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr("layerbench.models.tables.rows.MAX_LINE_CHARACTERS", 100)
     with pytest.raises(TableError, match="more than 100 characters"):
         table_of("1," * 100)
 
@@ -99,7 +104,7 @@ def test_streaming_ten_times_the_rows_takes_no_more_memory(table_of):
         table = table_of("a,b\n" + "1.5,2.5\n" * rows)
         tracemalloc.start()
         try:
-            assert sum(map(len, table.blocks(500))) == rows
+            assert sum(table.number(row, 0) for row in table.rows()) == 1.5 * rows
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
