@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 from dataclasses import asdict, fields
-from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,25 +19,28 @@ from layerbench.impls.files import write_atomically
 from layerbench.impls.layers import Layer, prefixed, under
 from layerbench.models.checkpoint import Checkpoint, Loss, TrainingState
 from layerbench.models.shapes import network_for, weight_mismatch
-from layerbench.models.stored import ModelFileError, StoredNetwork
+from layerbench.models.stored import Location, ModelFileError, StoredNetwork
 
 FORMAT_VERSION = 1
 KEY = "layerbench"
+"""Of the JSON, in the metadata."""
 MOMENTS = "optimizer."
+"""The prefix of the arrays that are not weights."""
 MAX_LAYERS = 10_000
 """Counting each level of a stacked RNN."""
 LAYERS: dict[str, type[Layer]] = {
     kind.__name__: kind
     for kind in (
-        *(layers.RNN, layers.Conv1D, layers.Conv2D, layers.Dense, layers.MatMul, layers.Embedding, layers.Pool),
-        *(layers.GlobalPool, layers.Activation, layers.BatchNorm, layers.Dropout, layers.Merge, layers.Flatten),
-        *(layers.Reshape, layers.Reverse, layers.LastStep, layers.Tail),
+        layers.RNN, layers.Conv1D, layers.Conv2D, layers.Dense, layers.MatMul, layers.Embedding, layers.Pool,
+        layers.GlobalPool, layers.Activation, layers.BatchNorm, layers.Dropout, layers.Merge, layers.Flatten,
+        layers.Reshape, layers.Reverse, layers.LastStep, layers.Tail,
     )
-}
-Location = str | PathLike[str]
+}  # fmt: skip
+"""The layers that a model may have, by their names in its file."""
 
 
 def _text(description: object) -> str:
+    """As JSON. A user may have given NumPy's numbers for a layer's sizes."""
     return json.dumps(description, sort_keys=True, default=lambda number: number.item())
 
 
@@ -93,9 +95,11 @@ def _decode(description: dict[str, Any], tensors: Arrays) -> Checkpoint:
     moments = {
         f"{one}.{name}": shape for one in optimizer.moments for name, shape in network.trainable_shapes().items()
     }
-    for shapes, arrays in ((network.weight_shapes(), weights), (moments if state.moments else {}, state.moments)):
-        if mismatch := weight_mismatch(shapes, arrays):
-            raise ValueError(mismatch)
+    if mismatch := weight_mismatch(network.weight_shapes(), weights):
+        raise ValueError(mismatch)
+    # A model that has not been trained has none.
+    if state.moments and (mismatch := weight_mismatch(moments, state.moments)):
+        raise ValueError(mismatch)
     dtype, time_major, loss, seed = (description[name] for name in ("dtype", "time_major", "loss", "seed"))
     if not (
         all(isinstance(count, int) and count >= 0 for count in (seed, state.epochs, state.steps, state.clean_steps))
@@ -150,7 +154,7 @@ def read_model(path: Location, weights: Location | None = None) -> StoredNetwork
     if not is_own_format(path):
         from layerbench.models.keras import read_keras
 
-        return read_keras(Path(path), None if weights is None else Path(weights))
+        return read_keras(path, weights)
     if weights is not None:
         raise ModelFileError(f"{path} holds its own weights. Leave out {weights}.")
     return read_checkpoint(path).network

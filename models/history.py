@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from layerbench.impls.files import write_atomically
 from layerbench.models.epochs import Watcher
+from layerbench.models.stored import Location
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,13 +17,13 @@ CURVES = {"loss": "Loss", "accuracy": "Accuracy", "mae": "Mean absolute error"}
 
 
 class History(dict[str, list[float]]):
-    """A list for each figure, with a value for each epoch.
+    """What `Model.fit` returns: a list for each figure, with a value for each epoch of that call.
 
     `loss` and `accuracy` or `mae` are means over the epoch's steps. Those with `val_` are of the validation part, after
     the epoch. `epoch` counts from 1 over the model's life. `seconds` leaves validation out. fp16 adds `skipped_steps`.
     """
 
-    def plot(self, path: str | PathLike[str] | None = None) -> "Figure":
+    def plot(self, path: Location | None = None) -> "Figure":
         """The curves as a matplotlib figure, which is also saved if `path` names a PNG, SVG or PDF file."""
         from matplotlib.figure import Figure
         from matplotlib.ticker import MaxNLocator
@@ -76,6 +76,7 @@ class Display:
             yield
 
     def start(self, epoch: int) -> Watcher:
+        """Empties the bar, and gives what moves it."""
         self._bar.reset(self._task, description=f"Epoch {epoch}/{self._last_epoch}", figures="")
         return lambda done, figures: self._bar.update(self._task, completed=done, figures=describe(figures))
 

@@ -28,6 +28,7 @@ COUNTS = {
     Conv: ("filters", "groups"),
     Embedding: ("vocabulary", "size"),
 }
+"""The fields that must be whole numbers from 1."""
 
 
 def _check(index: int, layer: Layer) -> None:
@@ -35,8 +36,10 @@ def _check(index: int, layer: Layer) -> None:
         raise ValueError(f"Layer {index} is {layer!r}. Use one of layerbench's layers, such as Dense(1).")
     if isinstance(layer, MatMul) and layer.transpose_a:
         raise ValueError(f"Layer {index} would mix the samples of a batch. Use Dense.")
-    for name in (name for kind, names in COUNTS.items() if isinstance(layer, kind) for name in names):
-        whole(f"Layer {index}'s {name}", getattr(layer, name))
+    for kind, names in COUNTS.items():
+        if isinstance(layer, kind):
+            for name in names:
+                whole(f"Layer {index}'s {name}", getattr(layer, name))
     # Keras has the activation where Dense has its bias.
     if isinstance(layer, Dense | Conv) and layer.bias not in (True, False):
         advice = f"For an activation, put Activation({layer.bias!r}) after it" if layer.bias else "Use True or False"
@@ -65,14 +68,15 @@ def checked_layers(given: Iterable[Layer], out_length: int | None) -> tuple[Laye
 
 
 def doubts(layers: Sequence[Layer], names: Sequence[str]) -> Iterator[str]:
-    """What is valid, and seldom meant by someone who trains."""
-    two_ways = False
+    """Warnings of what is valid, and seldom meant by someone who trains. Only a model from Keras has `names`."""
+    after_bidirectional = False
     for index, layer in enumerate(layers):
         label = f"Layer {names[index] if names else index}"
         if isinstance(layer, RNN) and layer.dropout and layer.num_layers == 1:
             yield f"{label}'s dropout acts between stacked layers, and it has one. Put a Dropout before or after it."
-        if two_ways and layer == LastStep():
+        if after_bidirectional and layer == LastStep():
             yield f"{label} takes the reverse pass after one step. Use LastStep(bidirectional=True) for its end."
         if isinstance(layer, BatchNorm) and not layer.epsilon and names:
             yield f"{label} is a fixed scaling in Keras, and fit trains it as batch norm. Check the model afterwards."
-        two_ways = layer.bidirectional if isinstance(layer, RNN) else two_ways and isinstance(layer, Dropout)
+        if not isinstance(layer, Dropout):
+            after_bidirectional = isinstance(layer, RNN) and layer.bidirectional

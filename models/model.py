@@ -27,7 +27,7 @@ from layerbench.models.arguments import (
 )
 from layerbench.models.checkpoint import Checkpoint, Loss, TrainingState
 from layerbench.models.epochs import Figures, Pass, Watcher, before_loss
-from layerbench.models.files import Location, is_own_format, read_checkpoint, read_model, write_checkpoint
+from layerbench.models.files import is_own_format, read_checkpoint, read_model, write_checkpoint
 from layerbench.models.history import Display, History
 from layerbench.models.inference import Predictor, default_batch_size
 from layerbench.models.initial import initial_weights
@@ -35,7 +35,7 @@ from layerbench.models.layer_list import checked_layers, doubts
 from layerbench.models.runtime import Runtime, choose
 from layerbench.models.samples import Column, Samples, to_host
 from layerbench.models.shapes import SampleShape, fixes_every_size, loosened, network_for, weight_mismatch
-from layerbench.models.stored import StoredNetwork
+from layerbench.models.stored import Location, StoredNetwork
 from layerbench.models.trainer import Trainer
 
 SOFTMAX, SIGMOID = Activation("softmax"), Activation("sigmoid")

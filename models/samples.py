@@ -18,6 +18,7 @@ Rows = slice | HostArray
 
 
 def library_of(array: object) -> Any:
+    """The module cupy for one of its arrays, and otherwise numpy. It never imports CuPy."""
     cupy = sys.modules.get("cupy")
     return cupy if cupy and isinstance(array, cupy.ndarray) else np
 
@@ -77,6 +78,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Samples:
+    """Inputs and their targets."""
+
     x: Column
     y: Column
 

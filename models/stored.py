@@ -1,9 +1,13 @@
 """A network with its weights, as any model file gives it."""
 
 from dataclasses import dataclass
+from os import PathLike
 
 from layerbench.impls.base import Arrays
 from layerbench.impls.layers import Layer
+from layerbench.models.shapes import SampleShape
+
+Location = str | PathLike[str]
 
 
 class ModelFileError(ValueError):
@@ -19,6 +23,6 @@ class StoredNetwork:
     """
 
     layers: tuple[Layer, ...]
-    sample_shape: tuple[int | None, ...]
+    sample_shape: SampleShape
     weights: Arrays
     names: tuple[str, ...] = ()

@@ -65,8 +65,10 @@ def read(folder: Path, layers: Sequence[tuple[str, Mapping[str, Shape]]]) -> lis
         for name, (_, shapes) in zip(names, layers, strict=True)
     ]
     used = {folder / name / f"{role}.txt" for name, arrays in zip(names, found, strict=True) for role in arrays}
+    # Other text files, such as notes, may lie among the weights.
+    roles = {path.stem for path in used} | {"bias", "gamma", "beta"}
     for path in sorted(set(folder.glob("*/*.txt")) - used):
-        if path.stem in {one.stem for one in used} | {"bias", "gamma", "beta"} and not path.parent.name.startswith("."):
+        if path.stem in roles and not path.parent.name.startswith("."):
             raise ModelFileError(f"{path} is for a weight that the model lacks. {OWN_WEIGHTS}")
     return found
 
@@ -104,6 +106,7 @@ def _read_array(path: Path, shape: Shape) -> HostArray:
 
 
 def _layers(network: StoredNetwork) -> dict[str, tuple[str, Arrays]]:
+    """The name and arrays of each layer that has any, by the prefix of its weights' names."""
     names = network.names or [f"{type(layer).__name__.lower()}_{index}" for index, layer in enumerate(network.layers)]
     each = {f"{index}.": (name, under(f"{index}.", network.weights)) for index, name in enumerate(names)}
     return {prefix: layer for prefix, layer in each.items() if layer[1]}

@@ -1,10 +1,9 @@
 """Keras's model files, read with h5py alone. Nothing in a file is ever run: its names are only looked up in tables.
 
 `containers` finds the architecture and the weights, `graph` makes a chain of the one, `convert` turns that into our
-layers and says which variables they need, and `variables` finds those in the other.
+layers and says which variables they need, and `stores` finds those in the other.
 """
 
-import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +13,7 @@ from layerbench.models.keras.containers import open_model
 from layerbench.models.keras.convert import convert
 from layerbench.models.keras.errors import Refusal
 from layerbench.models.keras.graph import chain_of
-from layerbench.models.stored import ModelFileError, StoredNetwork
-
-StrPath = str | os.PathLike[str]
+from layerbench.models.stored import Location, ModelFileError, StoredNetwork
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,8 @@ class KerasModel:
     variables: list[tuple[str, Arrays]]
 
 
-def read_keras_model(path: StrPath, weights: StrPath | None = None) -> KerasModel:
+def read_keras_model(path: Location, weights: Location | None = None) -> KerasModel:
+    """As `read_keras`, with the variables too."""
     try:
         with ExitStack() as files:
             config, origin, store = open_model(Path(path), None if weights is None else Path(weights), files)
@@ -42,7 +40,7 @@ def read_keras_model(path: StrPath, weights: StrPath | None = None) -> KerasMode
     return KerasModel(builder.network(), [(one.label, one.arrays) for one in builder.variables])
 
 
-def read_keras(path: StrPath, weights: StrPath | None = None) -> StoredNetwork:
+def read_keras(path: Location, weights: Location | None = None) -> StoredNetwork:
     """`weights` is an HDF5 or `.keras` file or a folder of text weights, and replaces any that `path` holds.
 
     Raises ModelFileError for whatever would not give Keras's own numbers.

@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from layerbench.impls.base import Arrays
-from layerbench.impls.layers import ACTIVATIONS, Activation, ActivationName, Layer, Shape, batch_axis, prefixed
+from layerbench.impls.layers import ACTIVATIONS, Activation, ActivationName, Layer, Shape, prefixed
 from layerbench.models.keras.containers import Origin
 from layerbench.models.keras.errors import MAX_BYTES, shown, too_large
 from layerbench.models.keras.node import Node, is_from_keras
 from layerbench.models.keras.variables import Variables
+from layerbench.models.shapes import ANY_SIZE, SampleShape, batched, sample_of
 from layerbench.models.stored import StoredNetwork
 
-Sample = tuple[int | None, ...]
-STAND_INS = (720720**2, 2 * 720720**2)
+STAND_INS = (ANY_SIZE**2, 2 * ANY_SIZE**2)
 """Shapes are worked out with each of these for a free size, and what then differs is free. They divide well."""
 ACTIVATION_NAMES: dict[str, ActivationName] = {name: name for name in ACTIVATIONS if name != "hard_sigmoid_v2"}
 ACTIVATION_NAMES["softmax_v2"] = "softmax"  # tf.nn.softmax
@@ -22,27 +22,27 @@ ACTIVATION_NAMES["softmax_v2"] = "softmax"  # tf.nn.softmax
 class Builder:
     """`padding` is a ZeroPadding layer with its amounts, until the convolution after it takes them."""
 
-    def __init__(self, sample_shape: Sample, origin: Origin) -> None:
+    def __init__(self, sample_shape: SampleShape, origin: Origin) -> None:
         self.origin, self._sample_shape = origin, sample_shape
         self.variables: list[Variables] = []
         self.padding: tuple[Node, Any] | None = None
         self._layers: list[tuple[str, Layer, Callable[[], Arrays]]] = []
         self._bytes = 0
-        samples = [[free if size is None else size for size in sample_shape] for free in STAND_INS]
-        self._shapes: list[Shape] = [(one[0], 1, one[1]) if len(one) == 2 else (1, *one) for one in samples]
+        samples = [tuple(free if size is None else size for size in sample_shape) for free in STAND_INS]
+        self._shapes = [batched(sample, 1) for sample in samples]
 
     @property
     def empty(self) -> bool:
         return not self._layers
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> SampleShape:
         """The shape of one sample after the layers so far."""
-        sizes = [one if one == other else None for one, other in zip(*self._shapes, strict=True)]
-        del sizes[batch_axis(self._shapes[0])]
-        return tuple(sizes)
+        first, second = map(sample_of, self._shapes)
+        return tuple(one if one == other else None for one, other in zip(first, second, strict=True))
 
     def features(self, node: Node) -> int:
+        """The last size of the input that `node` gets."""
         if (size := self.sample[-1]) is None:
             raise node.refusal("gets an input whose last size is not fixed", "Give the model's Input a full shape.")
         return size
@@ -68,6 +68,7 @@ class Builder:
         return self.variables[-1].arrays
 
     def activation(self, node: Node, key: str = "activation", default: str = "linear") -> ActivationName:
+        """Our name for the activation that the option `key` gives."""
         name = node.get(key, None) or ("linear" if node.has(key) else default)
         if isinstance(name, dict) and name.get("class_name") == "function" and is_from_keras(name):
             name = name["config"]
@@ -83,6 +84,7 @@ class Builder:
         return "hard_sigmoid" if self.origin.version >= (3,) else "hard_sigmoid_v2"
 
     def activate(self, node: Node) -> None:
+        """Adds the node's activation as a layer, unless it is linear."""
         if (name := self.activation(node)) != "linear":
             self.add(node, Activation(name))
 

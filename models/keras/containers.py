@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from layerbench.models.keras.errors import MAX_BYTES, MAX_CONFIG_BYTES, Refusal, too_large
 from layerbench.models.keras.hdf5 import SIGNATURE, Hdf5
-from layerbench.models.keras.variables import NumberedStore, Store, TextStore, hdf5_store
+from layerbench.models.keras.stores import NumberedStore, Store, TextStore, hdf5_store
 
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 KINDS = "a .keras file, a whole-model .h5 file, or Keras's JSON with --weights"
@@ -51,7 +51,7 @@ def open_model(path: Path, weights: Path | None, files: ExitStack) -> tuple[Any,
             f"{weights or 'it'} holds no weights. Give an .h5 file or a folder of text weights with --weights."
         )
     version = _version(config.get("keras_version") or contents.version, contents.config)
-    backends = store.backend, contents.store and contents.store.backend, config.get("backend")
+    backends = (store.backend, contents.store.backend if contents.store else None, config.get("backend"))
     backend = next((one for one in backends if isinstance(one, str)), None)
     return config, Origin(version, backend), store
 
@@ -78,6 +78,7 @@ def _parse(text: str | bytes, what: str) -> dict[str, Any]:
 
 
 def _head(stream: IO[bytes]) -> bytes:
+    """Enough for `_parse` to see whether it is past the limit."""
     with stream:
         return stream.read(MAX_CONFIG_BYTES + 1)
 

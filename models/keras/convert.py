@@ -58,7 +58,8 @@ def _elu(builder: Builder, node: Node) -> None:
 
 
 def _need_last_axis(builder: Builder, node: Node) -> None:
-    last = len(builder.sample) - node.place.path.endswith("/layer")  # TimeDistributed hides an axis
+    # TimeDistributed hides an axis from the layer inside it.
+    last = len(builder.sample) - (1 if node.place.path.endswith("/layer") else 0)
     node.need("axis", -1, (-1,), last, (last,))
 
 
@@ -72,7 +73,7 @@ def _dropout(builder: Builder, node: Node) -> None:
     builder.add(node, Dropout(node.get("rate")))
 
 
-def _statistics(size: int, given: dict[str, Any]) -> Arrays:
+def _batch_norm_weights(size: int, given: dict[str, Any]) -> Arrays:
     """Batch norm's four vectors. Those that are not given change nothing."""
     values = {"gamma": 1.0, "beta": 0.0, "moving_mean": 0.0, "moving_variance": 1.0} | given
     return {name: np.full(size, value, getattr(value, "dtype", np.float32)) for name, value in values.items()}
@@ -89,7 +90,7 @@ def _batch_norm(builder: Builder, node: Node) -> None:
     names = [name for name in ("gamma", "beta", "moving_mean", "moving_variance") if kept.get(name, True)]
     arrays = builder.ask(node, dict.fromkeys(names, (size,)))
     layer = BatchNorm(node.get("epsilon", 1e-3), node.get("momentum", 0.99))
-    builder.add(node, layer, lambda: _statistics(size, dict(arrays)))
+    builder.add(node, layer, lambda: _batch_norm_weights(size, dict(arrays)))
 
 
 def _per_channel(node: Node, key: str, size: int, default: float | None = None) -> Any:
@@ -102,7 +103,7 @@ def _per_channel(node: Node, key: str, size: int, default: float | None = None) 
 def _rescaling(builder: Builder, node: Node) -> None:
     size = builder.features(node)
     given = {"gamma": _per_channel(node, "scale", size), "beta": _per_channel(node, "offset", size, 0.0)}
-    builder.add(node, BatchNorm(epsilon=0.0), lambda: _statistics(size, given))
+    builder.add(node, BatchNorm(epsilon=0.0), lambda: _batch_norm_weights(size, given))
 
 
 def _normalization(builder: Builder, node: Node) -> None:
@@ -118,8 +119,8 @@ def _normalization(builder: Builder, node: Node) -> None:
     def weights() -> Arrays:
         mean, variance = arrays["mean"], np.maximum(arrays["variance"], KERAS_EPSILON**2)
         if invert:
-            return _statistics(size, {"gamma": np.sqrt(variance), "beta": mean})
-        return _statistics(size, {"moving_mean": mean, "moving_variance": variance})
+            return _batch_norm_weights(size, {"gamma": np.sqrt(variance), "beta": mean})
+        return _batch_norm_weights(size, {"moving_mean": mean, "moving_variance": variance})
 
     builder.add(node, BatchNorm(epsilon=0.0), weights)
 
@@ -129,7 +130,7 @@ def _resizing(builder: Builder, node: Node) -> None:
     node.need("interpolation", "bilinear", "nearest")
     if builder.sample[:-1] != (node.get("height"), node.get("width")):
         raise node.refusal("is supported only where its input has that size already")
-    node.ignore()
+    node.ignore_all()
 
 
 def _flatten(builder: Builder, node: Node) -> None:
@@ -148,7 +149,7 @@ def _time_distributed(builder: Builder, node: Node) -> None:
     _convert(builder, inner)
 
 
-def _both(*stems: str) -> list[str]:
+def _in_1d_and_2d(*stems: str) -> list[str]:
     return [f"{stem}{axes}D" for stem in stems for axes in (1, 2)]
 
 
@@ -170,11 +171,11 @@ CONVERTERS: dict[str, Callable[[Builder, Node], None]] = {
     "TimeDistributed": _time_distributed,
     "Bidirectional": recurrent.bidirectional,
     **dict.fromkeys(recurrent.KINDS, recurrent.recurrent),
-    **dict.fromkeys(_both("Conv", "DepthwiseConv", "SeparableConv"), windows.convolution),
-    **dict.fromkeys(_both("ZeroPadding"), windows.zero_padding),
-    **dict.fromkeys(_both("MaxPooling", "AveragePooling"), windows.pooling),
-    **dict.fromkeys(_both("GlobalMaxPooling", "GlobalAveragePooling"), windows.global_pooling),
-    **dict.fromkeys(IDLE, lambda builder, node: node.ignore()),
+    **dict.fromkeys(_in_1d_and_2d("Conv", "DepthwiseConv", "SeparableConv"), windows.convolution),
+    **dict.fromkeys(_in_1d_and_2d("ZeroPadding"), windows.zero_padding),
+    **dict.fromkeys(_in_1d_and_2d("MaxPooling", "AveragePooling"), windows.pooling),
+    **dict.fromkeys(_in_1d_and_2d("GlobalMaxPooling", "GlobalAveragePooling"), windows.global_pooling),
+    **dict.fromkeys(IDLE, lambda builder, node: node.ignore_all()),
 }
 
 
@@ -189,6 +190,7 @@ def _convert(builder: Builder, node: Node) -> None:
 
 
 def convert(chain: KerasChain, origin: Origin) -> Builder:
+    """Our layers for the chain, with the variables that they need still to be read."""
     for node in chain.nodes:
         if node.kind == "Lambda":
             raise node.refusal("holds code, and code from a file never runs")

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from layerbench.models.keras.errors import MALFORMED, MAX_LAYERS, MAX_NESTING, Refusal, shown
-from layerbench.models.keras.node import Node, Place, is_from_keras, name_of
+from layerbench.models.keras.node import Node, Place, is_from_keras, name_of, unwrapped
 
 MODELS = ("Sequential", "Functional", "Model")
 ONLY_CHAINS = "Only a chain of layers can be read: run this model in Keras."
@@ -41,8 +41,7 @@ def _input_shape(model: Any, first: Node) -> tuple[Any, ...]:
     built = [(entry.get("build_config") or {}).get("input_shape") for entry in (model, first.entry)]
     if isinstance(model["config"], dict):
         built.append(model["config"].get("build_input_shape"))
-    others = (Node({"class_name": "", "config": {"shape": one}}, first.place).get("shape") for one in built)
-    for shape in (first.get("batch_shape", None), first.get("batch_input_shape", None), *others):
+    for shape in (first.get("batch_shape", None), first.get("batch_input_shape", None), *map(unwrapped, built)):
         if shape is not None:
             return tuple(shape)
     raise first.refusal("comes first, and the file has no input shape", "Start the model with an Input, and save it.")
@@ -54,6 +53,7 @@ def _group_name(class_name: str) -> str:
 
 
 def _flatten(model: Any, place: Place | None, depth: int) -> Iterator[Node]:
+    """The layers from input to output. `place` is the model's own, if it is inside another."""
     if depth > MAX_NESTING:
         raise Refusal(f"models are nested over {MAX_NESTING} deep. Save a flatter one.")
     config = model["config"]
@@ -71,7 +71,8 @@ def _flatten(model: Any, place: Place | None, depth: int) -> Iterator[Node]:
         # Keras 3 makes a branch of a mask, which would hide the cause.
         if node.kind == "Masking" or node.get("mask_zero", False):
             raise node.refusal("masks steps (Masking or mask_zero), and masks would be ignored")
-    for index in range(len(nodes)) if model["class_name"] == "Sequential" else _order(config, nodes):
+    order = range(len(nodes)) if model["class_name"] == "Sequential" else _order(config, nodes)
+    for index in order:
         if not is_from_keras(entries[index]):
             raise nodes[index].refusal("is a custom layer, and code from a file never runs")
         if entries[index]["class_name"] in MODELS:
@@ -91,6 +92,24 @@ def _tensors(tree: Any) -> list[tuple[str, int]]:
     return [tensor for branch in tree for tensor in _tensors(branch)]
 
 
+def _arguments(call: Any) -> Any:
+    """What a layer with one input was called with, by name or position."""
+    if isinstance(call, dict):
+        return dict(enumerate(call["args"])) | call["kwargs"]
+    # Before Keras 3 a tensor is [layer, call, output, keywords], of which the last may be absent.
+    tensor = call if isinstance(call[0], str) else call[0]
+    return next(iter(tensor[3:]), {})
+
+
+def _only_end(config: Any, end: Literal["input", "output"]) -> str:
+    """The name of the layer at that end of a Functional model."""
+    names = [name for name, _ in _tensors(config[f"{end}_layers"])]
+    if len(names) != 1:
+        listed = ", ".join(map(shown, names[:10]))
+        raise Refusal(f"the model has branches, with {len(names)} {end}s: {listed}. {ONLY_CHAINS}")
+    return names[0]
+
+
 def _source(node: Node) -> str:
     """The name of the one layer that feeds this one."""
     calls = node.entry["inbound_nodes"]
@@ -99,11 +118,7 @@ def _source(node: Node) -> str:
     (call,) = calls
     if len(tensors := _tensors(call)) != 1:
         raise node.refusal(f"joins branches: it takes {len(tensors)} inputs", ONLY_CHAINS)
-    if isinstance(call, dict):
-        arguments = dict(enumerate(call["args"])) | call["kwargs"]
-    else:
-        arguments = next(iter((call if isinstance(call[0], str) else call[0])[3:]), {})
-    for key, value in arguments.items():
+    for key, value in _arguments(call).items():
         # Keras 3 records the default of its augmentation layers, and overrides it in `predict`.
         default = isinstance(call, dict) and key == "training" and node.kind.startswith("Random")
         if value is not None and value is not False and not default and not _tensors(value):
@@ -115,15 +130,9 @@ def _order(config: Any, nodes: list[Node]) -> list[int]:
     """The indices of a Functional model's layers, from its input to its output."""
     index_of = {node.name: index for index, node in enumerate(nodes)}
     sources = {node.name: _source(node) for node in nodes if node.kind != "InputLayer"}
-    ends = []
-    for end in ("input", "output"):
-        names = [name for name, _ in _tensors(config[f"{end}_layers"])]
-        if len(names) != 1:
-            listed = ", ".join(map(shown, names[:10]))
-            raise Refusal(f"the model has branches, with {len(names)} {end}s: {listed}. {ONLY_CHAINS}")
-        ends += names
-    chain = ends[1:]
-    while chain[-1] != ends[0] and len(chain) <= len(nodes):
+    start = _only_end(config, "input")
+    chain = [_only_end(config, "output")]
+    while chain[-1] != start and len(chain) <= len(nodes):
         chain.append(sources[chain[-1]])
     order = [index_of[name] for name in reversed(chain)]
     if sorted(order) != list(range(len(nodes))):

@@ -51,14 +51,14 @@ def is_from_keras(entry: Mapping[str, Any]) -> bool:
     return str(entry.get("module", "keras")).partition(".")[0] in KERAS_MODULES
 
 
-def _plain(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
     """Without the wrappers that Keras puts round tuples and arrays."""
     if isinstance(value, dict) and value.get("class_name") in ("__tuple__", "__numpy__", "__tensor__", "TensorShape"):
         inner = value.get("items", value.get("config"))
-        return _plain(inner["value"] if isinstance(inner, dict) else inner)
+        return unwrapped(inner["value"] if isinstance(inner, dict) else inner)
     if isinstance(value, dict) and value.get("type") == "ndarray":
-        return _plain(value["value"])
-    return tuple(map(_plain, value)) if isinstance(value, list) else value
+        return unwrapped(value["value"])
+    return tuple(map(unwrapped, value)) if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Place:
 
 
 class Node:
-    """`name` is that of the wrapper, for a layer inside one."""
+    """A layer's `entry` in the JSON. `kind` is its class, and `name` is the wrapper's for a layer inside one."""
 
     def __init__(self, entry: Mapping[str, Any], place: Place, name: str | None = None) -> None:
         self.entry, self.place = entry, place
@@ -97,7 +97,7 @@ class Node:
     def get(self, key: str, default: Any = _REQUIRED) -> Any:
         """Lists come as tuples. Null counts as absent, if there is a default."""
         self._unread.discard(key)
-        value = _plain(self._options[key] if default is _REQUIRED else self._options.get(key))
+        value = unwrapped(self._options[key] if default is _REQUIRED else self._options.get(key))
         return default if value is None and default is not _REQUIRED else value
 
     def has(self, key: str) -> bool:
@@ -109,16 +109,21 @@ class Node:
         return bool(value)
 
     def ignore(self, *keys: str) -> None:
-        self._unread -= set(keys) if keys else self._unread
+        self._unread -= set(keys)
+
+    def ignore_all(self) -> None:
+        self._unread.clear()
 
     def unsupported(self, key: str) -> Refusal:
         return self.refusal(f"has {shown(key)[1:-1]}={shown(self.get(key, None))}, which is not supported")
 
     def need(self, key: str, *allowed: object) -> None:
+        """Refuses the layer unless the option is absent, null or one of these."""
         if self.get(key, None) not in (None, *allowed):
             raise self.unsupported(key)
 
     def finish(self) -> None:
+        """Refuses the layer for its type, or for an option that is set and that no one has read."""
         policy = self.get("dtype", None)
         if isinstance(policy, dict):
             plain = not re.search("Quantized|Map", policy["class_name"]) and "name" in policy["config"]

@@ -11,6 +11,8 @@ from layerbench.models.keras.builder import Builder
 from layerbench.models.keras.node import Node, Place
 
 GATES = {"SimpleRNN": "h", "LSTM": "ifco", "GRU": "zrh"}
+"""A letter for each gate, in the order of Keras 2."""
+GATED_CELLS: dict[str, Cell] = {"LSTM": "lstm", "GRU": "gru"}
 KINDS = (*GATES, "CuDNNLSTM", "CuDNNGRU", "RNN")
 MERGES: dict[str, Literal["sum", "multiply", "average"]] = {"sum": "sum", "mul": "multiply", "ave": "average"}
 SAME_RESULT = (
@@ -21,7 +23,7 @@ SAME_RESULT = (
 
 @dataclass(frozen=True)
 class _Direction:
-    """`cell` is the node that owns the variables."""
+    """One pass over the sequence. `cell` owns the variables, and `sequences` says whether it gives every step."""
 
     cell: Node
     gates: str
@@ -43,17 +45,31 @@ def _direction(builder: Builder, node: Node, bidirectional: bool) -> _Direction:
         cell = node.inner("cell", "cell")
         cell.ignore(*SAME_RESULT)
     else:
-        cell, node.place = node, Place(node.place.owner, f"{node.place.path}/cell")
-    kind, cudnn = cell.kind.removesuffix("Cell").removeprefix("CuDNN"), cell.kind.startswith("CuDNN")
+        # Its options are its own, but a `.keras` file keeps its variables under a cell.
+        node.place = Place(node.place.owner, f"{node.place.path}/cell")
+        cell = node
+    kind = cell.kind.removesuffix("Cell").removeprefix("CuDNN")
     if kind not in GATES:
         raise cell.refusal("is a cell that is not supported")
+    layer = _layer(builder, cell, kind, bidirectional)
+    cell.finish()
+    node.finish()
+    return _Direction(cell, GATES[kind], layer, backwards, sequences)
+
+
+def _layer(builder: Builder, cell: Node, kind: str, bidirectional: bool) -> RNN:
+    """`kind` is one of GATES."""
+    cudnn = cell.kind.startswith("CuDNN")
     activation = builder.activation(cell, default="tanh")
-    old = not cudnn and () < builder.origin.version < (2, 3)
-    gate = builder.activation(cell, "recurrent_activation", "hard_sigmoid" if old else "sigmoid")
+    # Keras 2.3 changed the default. An unknown version is the empty tuple.
+    hard_gates = not cudnn and () < builder.origin.version < (2, 3)
+    gate = builder.activation(cell, "recurrent_activation", "hard_sigmoid" if hard_gates else "sigmoid")
     reset_after = kind != "GRU" or cell.flag("reset_after", cudnn)
-    bias: Bias = "none" if not cell.flag("use_bias", True) else "double" if kind == "GRU" and reset_after else "input"
-    name: Cell = "lstm" if kind == "LSTM" else "gru" if kind == "GRU" else "relu" if activation == "relu" else "tanh"
-    layer = RNN(
+    bias: Bias = "none"
+    if cell.flag("use_bias", True):
+        bias = "double" if kind == "GRU" and reset_after else "input"
+    name = GATED_CELLS.get(kind, "relu" if activation == "relu" else "tanh")
+    return RNN(
         name,
         cell.get("units"),
         bidirectional=bidirectional,
@@ -62,12 +78,10 @@ def _direction(builder: Builder, node: Node, bidirectional: bool) -> _Direction:
         gate_activation="sigmoid" if kind == "SimpleRNN" else gate,
         reset_after=reset_after,
     )
-    cell.finish()
-    node.finish()
-    return _Direction(cell, GATES[kind], layer, backwards, sequences)
 
 
 def _canonical(layer: RNN, arrays: Arrays) -> Arrays:
+    """One direction's arrays under our names, with the gates in our order."""
     weights = {"input_kernel": arrays["kernel"], "recurrent_kernel": arrays["recurrent_kernel"]}
     if "bias" in arrays:
         weights |= zip(("input_bias", "recurrent_bias"), np.atleast_2d(arrays["bias"]), strict=False)
@@ -103,13 +117,14 @@ def _add(builder: Builder, node: Node, directions: dict[str, _Direction]) -> Non
 
 
 def recurrent(builder: Builder, node: Node) -> None:
-    _add(builder, node, {node.name: _direction(builder, node, False)})
+    _add(builder, node, {node.name: _direction(builder, node, bidirectional=False)})
 
 
 def bidirectional(builder: Builder, node: Node) -> None:
-    forward = _direction(builder, node.inner("layer", "forward_layer"), True)
+    forward = _direction(builder, node.inner("layer", "forward_layer"), bidirectional=True)
     stated = node.get("backward_layer", None) is not None
-    backward = _direction(builder, node.inner("backward_layer" if stated else "layer", "backward_layer"), True)
+    backward_node = node.inner("backward_layer" if stated else "layer", "backward_layer")
+    backward = _direction(builder, backward_node, bidirectional=True)
     mirrored = (forward.layer, forward.sequences) == (backward.layer, backward.sequences)
     if not mirrored or (stated and forward.backwards == backward.backwards):
         raise node.refusal("has a backward_layer that is not the mirror of its forward one")

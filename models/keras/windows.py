@@ -1,10 +1,13 @@
 """Keras's convolution, padding and pooling layers."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from layerbench.impls.layers import Conv1D, Conv2D, GlobalPool, Pool, Reshape
+from layerbench.impls.base import Arrays
+from layerbench.impls.dtypes import HostArray
+from layerbench.impls.layers import Conv1D, Conv2D, GlobalPool, Pool, Reshape, Shape
 from layerbench.models.keras.builder import Builder
-from layerbench.models.keras.errors import shown
+from layerbench.models.keras.errors import Refusal, shown
 from layerbench.models.keras.node import Node
 
 TENSORFLOW_PADDING = ("tensorflow", "jax", "torch", "numpy", "openvino")
@@ -12,6 +15,7 @@ TENSORFLOW_PADDING = ("tensorflow", "jax", "torch", "numpy", "openvino")
 
 
 def _axes(builder: Builder, node: Node) -> int:
+    """1 for a class such as Conv1D, and 2 for Conv2D."""
     node.need("data_format", "channels_last", "tf")
     axes = int(node.kind[-2])
     if len(builder.sample) != axes + 1:
@@ -37,64 +41,85 @@ def _pads_like_tensorflow(builder: Builder) -> bool:
     return origin.backend in TENSORFLOW_PADDING or (origin.backend is None and origin.version[:1] != (1,))
 
 
-def _other_backend(builder: Builder, node: Node) -> Exception:
+def _other_backend(builder: Builder, node: Node) -> Refusal:
     backend = shown(builder.origin.backend) if builder.origin.backend else "which the file does not name"
     return node.refusal(f"has padding='same', and its backend ({backend}) may pad unlike TensorFlow")
 
 
 def _padding(builder: Builder, node: Node, reach: list[int], strides: tuple[int, ...]) -> Any:
-    node.need("padding", "valid", "same", *["causal"] * (len(reach) == 1))
+    """A convolution's padding, which takes in a ZeroPadding before it. `reach` is its window's size with dilation."""
+    node.need("padding", "valid", "same", *(["causal"] if len(reach) == 1 else []))
     padding = node.get("padding", "valid")
     if padding == "valid" and builder.padding:
-        (_, padding), builder.padding = builder.padding, None
-    elif padding == "same" and not _pads_like_tensorflow(builder):
-        centred = max(strides) == 1 and all(size % 2 for size in reach)
-        if not centred and builder.origin.backend != "theano":
-            raise _other_backend(builder, node)
-        # Theano pads half a window before, whatever the stride.
-        return padding if centred else _ours(tuple((size // 2, (size - 1) // 2) for size in reach))
-    return padding
+        _, amounts = builder.padding
+        builder.padding = None
+        return amounts
+    centred = max(strides) == 1 and all(size % 2 for size in reach)
+    if padding != "same" or centred or _pads_like_tensorflow(builder):
+        return padding
+    if builder.origin.backend != "theano":
+        raise _other_backend(builder, node)
+    # Theano pads half a window before, whatever the stride.
+    return _ours(tuple((size // 2, (size - 1) // 2) for size in reach))
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    """What every kind states. `window` is the kernel's size, stride, padding and dilation, as `kind` takes them."""
+
+    kind: type[Conv1D | Conv2D]
+    channels: int
+    size: tuple[int, ...]
+    window: tuple[Any, Any, Any, Any]
+    bias: bool
+
+    def bias_shape(self, filters: int) -> dict[str, Shape]:
+        return {"bias": (filters,)} if self.bias else {}
 
 
 def convolution(builder: Builder, node: Node) -> None:
-    """A depthwise one has a group for each channel, and a separable one is that and then a 1 × 1."""
     axes, channels, bias = _axes(builder, node), builder.features(node), node.flag("use_bias", True)
     node.need("rank", axes)
     size = _sizes(node, "kernel_size", axes)
     strides, dilation = (_sizes(node, key, axes, 1) for key in ("strides", "dilation_rate"))
     padding = _padding(builder, node, [(n - 1) * gap + 1 for n, gap in zip(size, dilation, strict=True)], strides)
-    window, conv = (_ours(size), _ours(strides), padding, _ours(dilation)), Conv1D if axes == 1 else Conv2D
-
-    def biased(filters: int) -> dict[str, tuple[int, ...]]:
-        return {"bias": (filters,)} if bias else {}
-
+    window = (_ours(size), _ours(strides), padding, _ours(dilation))
+    conv = _Convolution(Conv1D if axes == 1 else Conv2D, channels, size, window, bias)
     if node.kind.startswith("Conv"):
-        layer = conv(node.get("filters"), *window, node.get("groups", 1), bias)
-        arrays = builder.ask(node, {"kernel": (*size, channels // layer.groups, layer.filters)} | biased(layer.filters))
-        builder.add(node, layer, lambda: arrays)
-        return builder.activate(node)
+        _add_plain(builder, node, conv)
+    else:
+        _add_depthwise(builder, node, conv)
+    builder.activate(node)
+
+
+def _add_plain(builder: Builder, node: Node, conv: _Convolution) -> None:
+    layer = conv.kind(node.get("filters"), *conv.window, node.get("groups", 1), conv.bias)
+    kernel = (*conv.size, conv.channels // layer.groups, layer.filters)
+    arrays = builder.ask(node, {"kernel": kernel} | conv.bias_shape(layer.filters))
+    builder.add(node, layer, lambda: arrays)
+
+
+def _add_depthwise(builder: Builder, node: Node, conv: _Convolution) -> None:
+    """It has a group for each channel. A separable one is that and then a 1 × 1, which takes the bias."""
     if builder.origin.backend == "theano":
         raise node.refusal("comes from Theano, whose depthwise kernels are not converted")
     node.need("groups", 1)
     multiplier, separable = node.get("depth_multiplier", 1), node.kind.startswith("Separable")
-    wide = channels * multiplier
+    wide = conv.channels * multiplier
     filters = node.get("filters") if separable else wide
-    shapes = {"depthwise_kernel": (*size, channels, multiplier)}
+    shapes = {"depthwise_kernel": (*conv.size, conv.channels, multiplier)}
     if separable:
-        shapes["pointwise_kernel"] = (*(1,) * axes, wide, filters)
-    arrays = builder.ask(node, shapes | biased(filters))
+        shapes["pointwise_kernel"] = (*(1,) * len(conv.size), wide, filters)
+    arrays = builder.ask(node, shapes | conv.bias_shape(filters))
 
-    def own_bias(last: bool) -> dict[str, Any]:
-        return {"bias": arrays["bias"]} if bias and last else {}
+    def weights(layer: Conv1D | Conv2D, kernel: HostArray) -> Arrays:
+        return {"kernel": kernel, "bias": arrays["bias"]} if layer.bias else {"kernel": kernel}
 
-    builder.add(
-        node,
-        conv(wide, *window, channels, bias and not separable),
-        lambda: {"kernel": arrays["depthwise_kernel"].reshape(*size, 1, wide)} | own_bias(not separable),
-    )
+    depthwise = conv.kind(wide, *conv.window, conv.channels, conv.bias and not separable)
+    builder.add(node, depthwise, lambda: weights(depthwise, arrays["depthwise_kernel"].reshape(*conv.size, 1, wide)))
     if separable:
-        builder.add(node, conv(filters, 1, bias=bias), lambda: {"kernel": arrays["pointwise_kernel"]} | own_bias(True))
-    return builder.activate(node)
+        pointwise = conv.kind(filters, 1, bias=conv.bias)
+        builder.add(node, pointwise, lambda: weights(pointwise, arrays["pointwise_kernel"]))
 
 
 def zero_padding(builder: Builder, node: Node) -> None:
