@@ -9,6 +9,7 @@ import argparse
 import csv
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -42,7 +43,10 @@ def marked(mark: str) -> list[psutil.Process]:
 
 
 def kill_at(sweep: subprocess.Popen[bytes], out: Path, records: int, delay_s: float, mark: str | None) -> bool:
-    """Once there are that many records, and after the delay. With `mark`, its servers and workers are killed too."""
+    """Kill the sweep once it has that many records, and after the delay. False if it had already ended.
+
+    With `mark`, its servers and workers are killed too.
+    """
     while len(record_files(out)) < records and sweep.poll() is None:
         time.sleep(0.01)
     time.sleep(delay_s)
@@ -51,7 +55,7 @@ def kill_at(sweep: subprocess.Popen[bytes], out: Path, records: int, delay_s: fl
     for process in family:
         with suppress(psutil.Error):
             process.kill()
-    return sweep.wait() == -9
+    return sweep.wait() == -signal.SIGKILL
 
 
 def seconds_until_gone(mark: str) -> float | None:

@@ -10,17 +10,18 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 
 from commits import ROOT, Unmeasurable, git, resolve, unpack
 
 from layerbench.cli import INTERRUPTED
 from layerbench.cli import main as layerbench
+from layerbench.cli.inputs import check_percentage
 from layerbench.harness.change import LOOKS
 from layerbench.harness.comparison import compare_runs
 from layerbench.harness.errors import UsageError
-from layerbench.harness.records import FAILURES, save_record
+from layerbench.harness.folders import new_folder
+from layerbench.harness.records import FAILURES, Record, save_record
 from layerbench.harness.rounds import Sides, interleave
 from layerbench.impls.files import write_atomically
 
@@ -59,14 +60,21 @@ def _suite_variables(overrides: Sequence[str]) -> dict[str, str]:
 
 
 def _claim(out: Path | None) -> Path:
-    folder = out or Path("runs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_regress")
-    if any((folder / side).exists() for side in SIDES):
-        raise UsageError(f"{folder} already holds a comparison. Name another with --out.")
+    if out and any((out / side).exists() for side in SIDES):
+        raise UsageError(f"{out} already holds a comparison. Name another with --out.")
     try:
+        folder = out or new_folder("regress")
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UsageError(f"Cannot write to {folder}: {error.strerror}. Name another with --out.") from None
+        raise UsageError(f"Cannot write to {out or 'runs'}: {error.strerror}. Name another with --out.") from None
     return folder
+
+
+def _lost(sides: Sides) -> list[Record]:
+    """The base's measured cases that HEAD lacks. Both were asked the same, so that is no mere difference of sweeps."""
+    before, after = sides
+    kept = {record.case.identity for record in after}
+    return [record for record in before if record.status == "ok" and record.case.identity not in kept]
 
 
 def _smoke_code(sides: Sides) -> int:
@@ -85,8 +93,7 @@ def _smoke_code(sides: Sides) -> int:
 
 
 def _regress(options: argparse.Namespace) -> int:
-    if not 0.01 <= options.threshold <= 100:
-        raise UsageError(f"--threshold {options.threshold:g} is out of range. Give a percentage from 0.01 to 100.")
+    check_percentage("--threshold", options.threshold)
     hashes = resolve(options.base), resolve("HEAD")
     out, variables, threshold = _claim(options.out), _suite_variables(options.overrides), options.threshold / 100
     print(f"Measuring {options.base} ({hashes[0][:8]}) and HEAD ({hashes[1][:8]}) in turns, into {out}", flush=True)
@@ -97,9 +104,11 @@ def _regress(options: argparse.Namespace) -> int:
         for name, records in zip(SIDES, sides, strict=True):
             for record in records:
                 save_record(out / name, record)
-        verdicts = Counter(finding.verdict for finding in compare_runs(*sides, threshold).findings)
-        standing = ": " + ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-        print(f"Round {number}{standing * (number in LOOKS)}", flush=True)
+        standing = ""
+        if number in LOOKS:
+            verdicts = Counter(finding.verdict for finding in compare_runs(*sides, threshold).findings)
+            standing = ": " + ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        print(f"Round {number}{standing}", flush=True)
 
     (ROOT / ".asv").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="regress-", dir=ROOT / ".asv") as scratch:
@@ -121,9 +130,7 @@ def _regress(options: argparse.Namespace) -> int:
     code = layerbench(["compare", *runs, f"--threshold={options.threshold}", *tables])
     if code == 2:
         return code
-    # Both commits were asked the same cases, so here a missing one is no mere difference between two sweeps.
-    kept = {record.case.identity for record in sides[1]}
-    if lost := [record for record in sides[0] if record.status == "ok" and record.case.identity not in kept]:
+    if lost := _lost(sides):
         verdict = f"Regression: HEAD finds {len(lost)} of the base's cases invalid, or has changed their identities."
         print(f"{verdict} The first:\n  {lost[0].case.command()}")
         write_atomically(out / "changes.md", f"**{verdict}**\n\n".encode() + (out / "changes.md").read_bytes())

@@ -18,6 +18,8 @@ LEAST_MEMORY_MB = 500
 
 @dataclass(frozen=True)
 class Trial:
+    """A case of `scan` with `steps` time steps, against one with a share `growth` more of them."""
+
     keys: list[str]
     steps: int
     growth: float

@@ -71,6 +71,7 @@ def compare_often(
     batch: int,
     undecided: Callable[[Finding], bool] = lambda finding: finding.verdict == "too noisy",
 ) -> list[Finding]:
+    """A finding for each comparison of the two cases. One that is `undecided` at a look gets more rounds."""
     if min(comparisons, batch) < 1:
         raise SystemExit("--comparisons and --batch must be 1 or more.")
     findings: list[Finding] = []
@@ -79,12 +80,12 @@ def compare_often(
         findings += _batch(sides, min(batch, comparisons - len(findings)), undecided)
         verdicts = dict(Counter(finding.verdict for finding in findings))
         print(f"{len(findings)} of {comparisons} in {time.monotonic() - started:.0f} s: {verdicts}", flush=True)
-    print(
-        f"On {findings[0].after.device_name}. Rounds taken: {dict(sorted(Counter(f.rounds for f in findings).items()))}"
-    )
+    rounds = Counter(finding.rounds for finding in findings)
+    print(f"On {findings[0].after.device_name}. Rounds taken: {dict(sorted(rounds.items()))}")
     return findings
 
 
 def typical(changes: Sequence[Change], unit: str) -> str:
-    before, ratio = (statistics.median(values) for values in zip(*((c.before, c.ratio) for c in changes), strict=True))
+    before = statistics.median(change.before for change in changes)
+    ratio = statistics.median(change.ratio for change in changes)
     return f"Before, the median was {before:.4g} {unit}. The median change measured was {ratio - 1:+.1%}."

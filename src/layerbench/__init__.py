@@ -1,4 +1,7 @@
-"""Find the fastest correct way to run a neural network on this machine."""
+"""Find the fastest correct way to run a neural network on this machine.
+
+The names in `__all__`, and those of `layerbench.torch`, are public. Every other module is internal.
+"""
 
 import sys
 from importlib import import_module
@@ -58,4 +61,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted([*__all__, *(name for name in globals() if name.startswith("__"))])

@@ -29,6 +29,7 @@ def _plain(value: Any) -> Any:
 
 
 def _overrides(keys: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Keywords as the command line's KEY=VALUE arguments."""
     for name, value in keys.items():
         if isinstance(value, Mapping) and name != "frameworks":
             yield from _overrides(value, f"{prefix}{name}.")
@@ -51,7 +52,8 @@ def benchmark(*overrides: str, config_dir: str | os.PathLike[str] | None = None,
 
         benchmark("workload.cell=gru", workload={"hidden_size": [64, 128]}, impl={"name": "scan", "fusion": "gates"})
 
-    With `out`, the records, CSV and report are kept in that folder. Bad arguments raise `UsageError`.
+    With `out`, the records, CSV and report are kept in that folder. Bad arguments raise `UsageError`, and a
+    launcher's shard that ends unfinished raises `RuntimeError`.
     """
     plan = expand([*overrides, *_overrides(keys)], [os.fspath(config_dir)] if config_dir else [], multirun=True)
     if plan.out is None and not plan.launcher:

@@ -42,3 +42,7 @@ def test_bad_keys_raise_usage_errors(workload, message):
 
 def test_every_public_name_loads():
     assert all(getattr(layerbench, name) for name in layerbench.__all__)
+
+
+def test_completion_offers_only_the_public_names():
+    assert {name for name in dir(layerbench) if not name.startswith("_")} == set(layerbench.__all__)

@@ -130,7 +130,7 @@ def test_a_model_is_replayed_without_its_file_which_is_named_only_if_it_is_the_s
         (replace(record(), processes=[replace(p, peak_memory_mb=99) for p in record(ms=10).processes]), "differs", 1),
     ],
 )
-def test_verdicts(after, verdict, code):
+def test_a_figure_holds_within_the_tolerance_and_differs_only_beyond_the_intervals(after, verdict, code):
     found = reproduce([record(ms=10)], [after], 0.1)
     assert ([pair.verdict for pair in found.pairs], found.exit_code) == ([verdict], code)
 

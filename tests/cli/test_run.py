@@ -47,7 +47,7 @@ def test_a_multirun_with_a_bad_value_keeps_the_good_rows_in_one_folder_and_exits
         (["impl=numpy", "shards=2", "shard=1"], 3),
     ],
 )
-def test_exit_codes(layerbench, keys, code):
+def test_the_exit_code_tells_a_failure_from_bad_arguments_and_from_nothing_measured(layerbench, keys, code):
     assert layerbench(*RUN, *keys).code == code
 
 

@@ -17,7 +17,7 @@ from layerbench.harness.cluster import job_settings
 from layerbench.harness.expand import expand
 from layerbench.harness.records import read_records
 from support.runs import QUICKLY, SMALL, entries, eventually, is_running, stand_in
-from support.sweeping import gated, started
+from support.sweeping import gated, sizes, started
 
 SERVER = "layerbench.harness.server"
 SLURM = "hydra/launcher=submitit_slurm"
@@ -27,10 +27,6 @@ SLURM = "hydra/launcher=submitit_slurm"
 def _own_locks(tmp_path, monkeypatch):
     """A case that is held up would otherwise hold up every other test."""
     monkeypatch.setenv("LAYERBENCH_LOCKS", str(tmp_path))
-
-
-def sizes():
-    return [int(size) for size, _ in entries(Path("diary"))]
 
 
 def test_a_folder_is_refused_while_a_run_lives_and_free_once_it_is_killed(layerbench, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 from support.runs import SMALL, entries, eventually, is_running
 from support.slurm import one_node_slurm, slurm_says
-from support.sweeping import gated, started
+from support.sweeping import gated, sizes, started
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("LAYERBENCH_TEST_SLURM"), reason="set LAYERBENCH_TEST_SLURM=1"),
@@ -27,10 +27,6 @@ def _slurm():
         one_node_slurm(Path(folder), patch),
     ):
         yield
-
-
-def sizes():
-    return [int(size) for size, _ in entries(Path("diary"))]
 
 
 def held_job():

@@ -71,7 +71,7 @@ def test_one_server_for_all_rounds_may_be_a_lucky_one():
         ([10, 10, 10, 10], [10.2, 11.8, 10.4, 11.5], "too noisy"),
     ],
 )
-def test_a_few_rounds(before, after, expected):
+def test_a_few_rounds_show_only_a_steady_or_large_change(before, after, expected):
     assert finding(*in_turns(record(ms=before), record(ms=after))).verdict == expected
 
 

@@ -21,11 +21,10 @@ def to_tf32(values):
 
 class Honest(Prepared):
     def __init__(self, problem):
-        self.problem, self.answer, self.loads = problem, {}, 0
+        self.problem, self.answer = problem, {}
 
     def load(self, weights, inputs):
         self.weights, self.inputs, self.steps = dict(weights), dict(inputs), 0
-        self.loads += 1
 
     def solve(self, weights, inputs):
         answer = reference(self.problem, weights, inputs)

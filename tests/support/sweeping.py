@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from layerbench import Implementation
-from support.runs import QUICKLY, SMALL
+from support.runs import QUICKLY, SMALL, entries
 from support.stand_ins import Honest
 
 
@@ -30,11 +30,16 @@ class Gated(Implementation):
         return Honest(problem)
 
 
-def gated(sizes, held):
+def gated(hidden_sizes, held):
     """The arguments of `layerbench run`. The diary, the gate and the run lie in the current folder."""
     Path("gate").touch()
     options = ["impl._target_=support.sweeping.Gated", "+impl.diary=diary", "+impl.gate=gate", f"+impl.held={held}"]
-    return ["run", "-m", *SMALL, *QUICKLY, *options, f"workload.hidden_size={sizes}", "out=my run"]
+    return ["run", "-m", *SMALL, *QUICKLY, *options, f"workload.hidden_size={hidden_sizes}", "out=my run"]
+
+
+def sizes():
+    """The hidden size of each process that has started, in order."""
+    return [int(size) for size, _ in entries(Path("diary"))]
 
 
 @contextmanager

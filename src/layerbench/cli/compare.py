@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from layerbench.cli import COMMANDS
-from layerbench.cli.inputs import load_runs
+from layerbench.cli.inputs import check_percentage, load_runs
 from layerbench.harness import sides
 from layerbench.harness.case import PYTHON
 from layerbench.harness.comparison import compare_runs
@@ -35,8 +35,8 @@ def _parser() -> argparse.ArgumentParser:
         "--threshold", type=float, default=5, metavar="PERCENT", help="the least change that counts (5)"
     )
     parser.add_argument("--drift", type=float, metavar="PERCENT", help="how far two runs of the same code differ here")
-    parser.add_argument("--markdown", type=Path, metavar="FILE")
-    parser.add_argument("--html", type=Path, metavar="FILE")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the table as Markdown")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the table as a web page")
     return parser
 
 
@@ -66,9 +66,8 @@ def _sides(options: argparse.Namespace) -> tuple[list[Record], list[Record], set
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    for name, percent in (("threshold", options.threshold), ("drift", options.drift)):
-        if percent is not None and not 0.01 <= percent <= 100:
-            raise UsageError(f"--{name} {percent:g} is out of range. Give a percentage from 0.01 to 100.")
+    check_percentage("--threshold", options.threshold)
+    check_percentage("--drift", options.drift)
     before, after, ignored = _sides(options)
     comparison = compare_runs(before, after, options.threshold / 100, options.drift and options.drift / 100, ignored)
     summary = changes.summarise(comparison)

@@ -1,4 +1,4 @@
-"""Reading the runs that a command names."""
+"""What several commands are given: runs to read, and percentages."""
 
 import sys
 from collections.abc import Sequence
@@ -7,6 +7,17 @@ from pathlib import Path
 from layerbench.harness.asv_results import is_asv_results, load_asv_results
 from layerbench.harness.errors import UsageError
 from layerbench.harness.records import Run, load_run
+
+
+def check_percentage(option: str, percent: float | None, most: int = 100) -> None:
+    if percent is not None and not 0.01 <= percent <= most:
+        raise UsageError(f"{option} {percent:g} is out of range. Give a percentage from 0.01 to {most}.")
+
+
+def name_skipped(run: Run) -> None:
+    """Say which of the run's files could not be read."""
+    for line in run.skipped:
+        print(line, file=sys.stderr)
 
 
 def load_runs(paths: Sequence[Path]) -> dict[str, Run]:
@@ -18,6 +29,5 @@ def load_runs(paths: Sequence[Path]) -> dict[str, Run]:
         found = load_asv_results(path) if is_asv_results(path) else {path.resolve().name: load_run(path)}
         for name, run in found.items():
             runs[f"{name} ({path})" if name in runs else name] = run
-            for line in run.skipped:
-                print(line, file=sys.stderr)
+            name_skipped(run)
     return runs

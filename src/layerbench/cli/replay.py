@@ -2,12 +2,12 @@
 
 import argparse
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from layerbench.cli import COMMANDS
-from layerbench.cli.run import carry_out
+from layerbench.cli.inputs import check_percentage, name_skipped
+from layerbench.cli.measuring import carry_out
 from layerbench.harness.errors import UsageError
 from layerbench.harness.expand import Plan
 from layerbench.harness.overrides import MAX_CASES, too_many_cases
@@ -35,8 +35,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         "--config-dir", action="append", default=[], metavar="DIR", help="also look for those classes in DIR"
     )
     options = parser.parse_args(arguments)
-    if not 0.01 <= options.tolerance <= 1000:
-        raise UsageError(f"--tolerance {options.tolerance:g} is out of range. Give a percentage from 0.01 to 1000.")
+    check_percentage("--tolerance", options.tolerance, most=1000)
     if options.resume and not options.out:
         raise UsageError("--resume needs the replay to go on with. Add -o DIR.")
     if options.out and options.out.resolve() == options.run.resolve():
@@ -48,8 +47,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 def _records(folder: Path) -> list[Record]:
     run = load_run(folder)
-    for line in run.skipped:
-        print(line, file=sys.stderr)
+    name_skipped(run)
     if len(run.records) > MAX_CASES:
         raise too_many_cases()
     return run.records
@@ -66,20 +64,21 @@ def main(arguments: Sequence[str]) -> int:
     if not selection.cases:
         raise UsageError(" ".join(["Nothing can be replayed.", *replayed.left_out_lines(selection.left_out)[:3]]))
     try:
-        folder, after, stopped = carry_out(Plan(selection.cases, options.out, options.resume), _how_to_resume)
+        measured = carry_out(Plan(selection.cases, options.out, options.resume), _how_to_resume)
     except UsageError as error:
         # The folder's advice is in the keys of `layerbench run`.
         advice = str(error).replace("Add resume=true", "Add --resume").replace("another out.", "another with -o.")
         raise UsageError(advice) from None
-    if stopped:
-        return stopped
-    found = reproduce(before, after, options.tolerance / 100)
-    packages = package_differences(found.pairs, options.run, folder)
+    if measured.stopped:
+        return measured.stopped
+    found = reproduce(before, measured.records, options.tolerance / 100)
+    packages = package_differences(found.pairs, options.run, measured.folder)
     sections = replayed.sections(found, machine_differences(found.pairs), packages, selection.left_out)
     print("\n" + replayed.as_text(sections, LINES_SHOWN), end="")
+    path = measured.folder / "replay.txt"
     try:
-        write_atomically(folder / "replay.txt", replayed.as_text(sections).encode())
+        write_atomically(path, replayed.as_text(sections).encode())
     except OSError as error:
-        raise UsageError(f"Cannot write {folder / 'replay.txt'}: {error.strerror}. Mend that, then --resume.") from None
-    print(f"Every line: {folder / 'replay.txt'}")
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Mend that, then --resume.") from None
+    print(f"Every line: {path}")
     return found.exit_code

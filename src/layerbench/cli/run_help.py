@@ -48,10 +48,12 @@ def _options(composer: Composer, name: str) -> Iterable[str]:
 
 
 def run_help(composer: Composer) -> str:
+    """The template in conf/run.yaml, with its sections filled in."""
     run = _keys(RunSchema)
+    impls = [name for name in composer.options("impl") if name not in (RACE, CUSTOM)]
     sections = {
         "WORKLOADS": [_line(name, _keys(schema).values()) for name, schema in WORKLOADS.items()],
-        "IMPLS": [_line(n, _options(composer, n)) for n in composer.options("impl") if n not in (RACE, CUSTOM)],
+        "IMPLS": [_line(name, _options(composer, name)) for name in impls],
         "SWEEPS": [
             _line(name, [str(_contents(composer, f"sweep/{name}").get("description", ""))])
             for name in composer.options("sweep")

@@ -1,0 +1,97 @@
+"""What `run` and `replay` share: measuring a plan under a progress bar, naming the winners and writing the report."""
+
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+from layerbench.cli import INTERRUPTED
+from layerbench.cli.inputs import name_skipped
+from layerbench.cli.progress import progress_bar
+from layerbench.harness import contention
+from layerbench.harness.case import Case
+from layerbench.harness.cluster import launch
+from layerbench.harness.errors import UsageError
+from layerbench.harness.expand import Plan
+from layerbench.harness.folders import claim_folder
+from layerbench.harness.records import Record, read_records
+from layerbench.harness.resume import finished_records
+from layerbench.harness.schedule import run
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The run's folder, and the records of the plan's cases. `stopped` is an exit code if it did not go to its end."""
+
+    folder: Path
+    records: list[Record]
+    stopped: int | None
+
+
+def pending_cases(plan: Plan) -> list[Case]:
+    """Those that a resumed run still lacks, or else all."""
+    kept = finished_records(plan.cases, plan.out) if plan.resume and plan.out else {}
+    return [case for case in plan.cases if case.identity not in kept]
+
+
+def headline(plan: Plan, pending: Sequence[Case]) -> str:
+    processes = sum(case.timing.processes for case in pending if not case.invalid)
+    kept = f" ({len(plan.cases) - len(pending)} more already measured)" if plan.resume else ""
+    cases = f"{len(pending)} case{'s' * (len(pending) != 1)}"
+    return f"{cases}{kept}, in up to {processes} timed process{'es' * (processes != 1)}"
+
+
+def _measure(plan: Plan, folder: Path, how_to_resume: str) -> int | None:
+    """An exit code, unless the run went to its end. A batch system's SIGTERM is taken as Ctrl-C."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    failures: list[str] = []
+    try:
+        with progress_bar(wanted=not plan.in_process) as progress:
+            if plan.launcher:
+                failures = launch(plan, folder, progress)
+            else:
+                run(plan.cases, folder, plan.resume, plan.in_process, progress)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except OSError as error:
+        if plan.in_process:
+            raise
+        raise UsageError(f"The run stopped: {error}. Mend that, then {how_to_resume}.") from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    for line in failures:
+        print(line, file=sys.stderr)
+    return 1 if failures else None
+
+
+def _conclude(plan: Plan, folder: Path) -> list[Record]:
+    """Name the winners among the plan's cases, and write the report of all that the folder holds."""
+    stored, asked = read_records(folder), {case.identity for case in plan.cases}
+    records = [record for record in stored.records if record.case.identity in asked]
+    name_skipped(stored)
+    if records:
+        from layerbench.reports.terminal import print_winners
+        from layerbench.reports.write import write_report
+
+        print_winners(records, Console(highlight=False))
+        if disturbed := sum(contention.NOTE in record.notes for record in records):
+            print(f"Other programs used the CPU while {disturbed} of the cases were timed. Rerun when it is idle.")
+        write_report({folder.resolve().name: stored}, folder / "report.html")
+        print(f"Report: {folder / 'report.html'}")
+    return records
+
+
+def carry_out(plan: Plan, how_to_resume: Callable[[Path], str]) -> Measured:
+    """Measure and report. `how_to_resume` words, for the run's folder, what to add to the command to go on."""
+    with claim_folder(plan) as folder:
+        jobs = f", through {plan.launcher.cluster} jobs" if plan.launcher else ""
+        print(f"{headline(plan, pending_cases(plan))}{jobs}. Records go to {folder}", flush=True)
+        stopped = _measure(plan, folder, how_to_resume(folder))
+        records = _conclude(plan, folder)
+    if stopped:
+        what = "Interrupted" if stopped == INTERRUPTED else "The run is unfinished"
+        print(f"{what}. To go on, {how_to_resume(folder)}.", file=sys.stderr)
+    return Measured(folder, records, stopped)
