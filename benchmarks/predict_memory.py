@@ -25,7 +25,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
-def peak_mb(*arguments: object) -> float:
+def peak_mib(*arguments: object) -> float:
     command = [sys.executable, "-c", MEASURE, "predict", *map(str, arguments)]
     return int(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]) / 1024
 
@@ -47,7 +47,7 @@ def main() -> int:
         print(f"The larger input and its output are {x.nbytes / 2**20:.0f} MiB each, as float32.")
         for source, target in itertools.product(("npy", "csv"), repeat=2):
             options = "-o", folder / f"out.{target}", "--impl", arguments.impl
-            few, many = (peak_mb(model, folder / f"{count}.{source}", *options) for count in counts)
+            few, many = (peak_mib(model, folder / f"{count}.{source}", *options) for count in counts)
             ratios.append(many / few)
             sizes = f"{few:.1f} MiB for {counts[0]:,} rows, {many:.1f} MiB for {counts[1]:,}"
             print(f"{source} -> {target}: {sizes} ({ratios[-1]:.2f}×)", flush=True)

@@ -47,7 +47,7 @@ def plain_recipe(options: argparse.Namespace) -> bool:
     print(f"All of fit, with checking and copying the data and building the chain: {whole:.2f} s")
     ratio = statistics.median(epochs) / steps / min(step.values())
     fast = judged(
-        f"the median epoch takes {ratio:.3f}× its steps at the faster timing (at most 1.2)", ratio <= MAX_RATIO
+        f"the median epoch takes {ratio:.3f}× its steps at the faster timing (at most {MAX_RATIO})", ratio <= MAX_RATIO
     )
     accuracy = task.test(model, Path())["test_accuracy"]
     return judged(f"SGD at 0.01, batch 32, five epochs: {accuracy:.2%} (at least 97.5%)", accuracy >= 0.975) and fast
@@ -68,7 +68,8 @@ def main() -> int:
     parser.add_argument("--impl", default="auto", choices=("auto", "cudnn", "cuda"))
     parser.add_argument("--dtype", default="fp32", choices=("fp32", "tf32", "fp16", "bf16"))
     parser.add_argument("--plain-only", action="store_true", help="leave out the 99%% recipe")
-    options, met = parser.parse_args(), True
+    options = parser.parse_args()
+    met = True
     for recipe in (plain_recipe,) if options.plain_only else (plain_recipe, best_recipe):
         try:
             met &= recipe(options)

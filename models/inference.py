@@ -9,7 +9,7 @@ from layerbench.impls.dtypes import HostArray, host_type
 from layerbench.impls.layers import Network
 from layerbench.models.runtime import Runtime
 from layerbench.models.samples import Column, to_host
-from layerbench.models.shapes import has_padded_output, sample_of
+from layerbench.models.shapes import has_padded_output, power_of_two_up_to, sample_of
 from layerbench.models.steps import Step
 
 BATCH_VALUES = {"cpu": 1 << 20, "gpu": 1 << 24}
@@ -20,10 +20,9 @@ MAX_BATCH = 1024
 def default_batch_size(device: Device, one_sample: Network, count: int) -> int:
     """For `count` samples. It is a power of two, so that calls with different counts share a chain."""
     shapes = [*(shape for _, _, shape in one_sample.walk()), one_sample.output_shape]
-    fitting = max(1, min(MAX_BATCH, BATCH_VALUES[device] // max(map(math.prod, shapes))))
-    fitting_rounded_down = 1 << (fitting.bit_length() - 1)
+    fitting = min(MAX_BATCH, BATCH_VALUES[device] // max(map(math.prod, shapes)))
     count_rounded_up = 1 << (count - 1).bit_length()
-    return min(fitting_rounded_down, count_rounded_up)
+    return min(power_of_two_up_to(fitting), count_rounded_up)
 
 
 class Predictor:

@@ -13,6 +13,7 @@ TEST_SEQUENCES = 1000
 
 
 def _draw(random: np.random.Generator, count: int, steps: int) -> tuple[HostArray, HostArray]:
+    """(count, steps, 2) of values and marks, with a mark in each half, and the sums."""
     x = np.zeros((count, steps, 2), np.float32)
     x[:, :, 0] = random.random((count, steps))
     for start, end in ((0, steps // 2), (steps // 2, steps)):

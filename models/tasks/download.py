@@ -16,11 +16,13 @@ BLOCK_BYTES = 1 << 16
 
 
 class DownloadError(ValueError):
-    pass
+    """The message says what went wrong, and the caller adds what to do."""
 
 
 @dataclass(frozen=True)
 class Download:
+    """A file as it should arrive. `size` is in bytes."""
+
     name: str
     size: int
     sha256: str
@@ -30,9 +32,10 @@ class Download:
 
     def fetch(self, base_url: str, folder: Path) -> None:
         """Unless the folder has it already, undamaged. Nothing is kept of a download that fails."""
-        path, url, content = folder / self.name, f"{base_url.rstrip('/')}/{self.name}", bytearray()
+        path, url = folder / self.name, f"{base_url.rstrip('/')}/{self.name}"
         if path.is_file() and self._matches(path.read_bytes()):
             return
+        content = bytearray()
         columns = ("{task.description}", BarColumn(), DownloadColumn(), TransferSpeedColumn())
         try:
             with (

@@ -6,6 +6,7 @@ same units. So a series may drift far from anything that training saw.
 
 import re
 import warnings
+from array import array
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -50,7 +51,10 @@ def read_series(path: str, column: str | None) -> tuple[str, HostArray]:
         raise ValueError(f"{path} has {table.width} columns. {advice}.")
     index = table.column(column) if column else 0
     first = last = next(table.rows())
-    values = np.fromiter((table.number(last := row, index) for row in table.rows(MAX_VALUES)), np.float64)
+    numbers = array("d")
+    for last in table.rows(MAX_VALUES):
+        numbers.append(table.number(last, index))
+    values = np.array(numbers)
     if len(values) < MIN_VALUES:
         raise ValueError(f"{path} has {len(values)} values, too few to train and test on. Give at least {MIN_VALUES}.")
     if (largest := abs(values).max()) > LARGEST_VALUE:
@@ -85,6 +89,7 @@ class Forecast(Task):
         self.layers = (RNN(cell, hidden_size), LastStep(), Dense(1))
 
     def _windows(self, values: HostArray) -> HostArray:
+        """(windows, window, 1): every run of that many values, as the network sees it."""
         windows = sliding_window_view(values, self._window)
         return np.asarray((windows - windows[:, -1:]) / self._scale, np.float32)[:, :, None]
 

@@ -21,7 +21,7 @@ FILES = (
 SHIFTED_COPIES = 4
 
 
-def downloaded(url: str) -> Path:
+def _downloaded(url: str) -> Path:
     folder = cache_folder() / "mnist"
     if not url.startswith(("http://", "https://")):
         raise ValueError(f"task.url={url} is not an http or https address. For a folder, use task.path.")
@@ -33,7 +33,7 @@ def downloaded(url: str) -> Path:
     return folder
 
 
-def read_part(folder: Path, part: str) -> tuple[HostArray, HostArray]:
+def _read_part(folder: Path, part: str) -> tuple[HostArray, HostArray]:
     """The images and labels of `train` or `t10k`, as bytes."""
     images = read_idx(find_idx(folder, f"{part}-images-idx3-ubyte"), 3)
     labels = read_idx(find_idx(folder, f"{part}-labels-idx1-ubyte"), 1)
@@ -60,14 +60,15 @@ def _pixels(images: HostArray) -> HostArray:
 
 class Mnist(Task):
     def __init__(self, seed: int, path: str | None, url: str, shift: int) -> None:
-        folder = Path(path).expanduser() if path else downloaded(url)
+        folder = Path(path).expanduser() if path else _downloaded(url)
         if not folder.is_dir():
             raise ValueError(f"task.path={path} is not a folder. Give the one that holds MNIST's four files.")
-        (images, labels), self._test = read_part(folder, "train"), read_part(folder, "t10k")
+        images, labels = _read_part(folder, "train")
+        self._test_images, self._test_labels = _read_part(folder, "t10k")
         if shift:
             images, labels = _with_shifted_copies(images, shift, seed), labels.repeat(1 + SHIFTED_COPIES)
         self.layers, self.x, self.y = mnist_cnn(), _pixels(images), labels
 
     def test(self, model: Model, folder: Path) -> dict[str, float]:
-        figures = model.evaluate(_pixels(self._test[0]), self._test[1])
+        figures = model.evaluate(_pixels(self._test_images), self._test_labels)
         return {"test_accuracy": figures["accuracy"], "test_loss": figures["loss"]}
