@@ -1,3 +1,5 @@
+"""`layerbench export`, and reading back the text weights that it writes."""
+
 import json
 from pathlib import Path
 
@@ -52,7 +54,9 @@ def test_text_from_windows_is_read(kernel_file, encoding):
     ids=range(7),
 )
 def test_text_that_does_not_fit_is_refused(kernel_file, text, cause):
-    kernel_file.unlink() if text is None else kernel_file.write_text(text)
+    kernel_file.unlink()
+    if text is not None:
+        kernel_file.write_text(text)
     with pytest.raises(ModelFileError, match=f"kernel.txt.*{cause}"):
         read_model("model.h5", "text")
 

@@ -1,3 +1,5 @@
+"""`layerbench predict`: its inputs, outputs and messages."""
+
 import csv
 import tracemalloc
 from pathlib import Path
@@ -65,7 +67,7 @@ def test_a_csv_is_read_as_it_was_saved_and_written_with_a_header(layerbench, sav
 def test_rows_that_are_left_out_are_reported(layerbench, first, told):
     Path("x.csv").write_text(f"x\n{first}\n2\n3\n")
     result = layerbench("predict", unchanged((1,)), "x.csv")
-    assert result.code == 2 or ("were left out" in result.err) == told
+    assert (result.code, "were left out" in result.err) == (0, told)
 
 
 def test_the_terminal_gets_a_line_a_sample(layerbench):

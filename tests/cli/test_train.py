@@ -76,6 +76,8 @@ def test_the_default_task_learns_and_writes_its_three_files(train):
     assert (result.code, listed(out)) == (0, ["loss.png", "metrics.json", "model.safetensors"])
     assert metrics(out)["test_mae"] < metrics(out)["baseline_mae"] / 3
     assert str(out) in result.out
+    config = metrics(out)["config"]
+    assert (config["epochs"], config["impl"], config["task"]["seq_length"]) == (4, "numpy", 6)
     x = [[[0.9, 0], [0.2, 1], [0.1, 0], [0.8, 0], [0.5, 1], [0.9, 0]]]
     assert Model.load(out / "model.safetensors", impl="numpy").predict(x) == pytest.approx(0.7, abs=0.15)
 

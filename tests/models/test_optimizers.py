@@ -65,7 +65,9 @@ def test_twenty_steps_match_pytorch(place, name, objective, dtype):
     random = np.random.default_rng(1)
     x = random.normal(size=(SAMPLES, 6, 3))
     y = random.integers(4, size=SAMPLES) if objective == "softmax" else random.random((SAMPLES, 4))
-    layers = [RNN("gru", 5), LastStep(), Dense(4), *[Activation(objective) for _ in range(objective[0] == "s")]]
+    layers = [RNN("gru", 5), LastStep(), Dense(4)]
+    if objective in ("softmax", "sigmoid"):
+        layers.append(Activation(objective))
     with training_on(place) as impl:
         settings = {"loss": LOSSES[objective][0], "optimizer": OPTIMIZERS[name][0], "dtype": dtype, "impl": impl}
         model = Model(layers, input_shape=(None, 3), time_major=False, **settings)

@@ -55,13 +55,14 @@ def _write_text(model: Path, weights: Path | None, output: Path) -> None:
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
-    own = options.output.suffix.lower() == OWN_SUFFIX
+    to_model = options.output.suffix.lower() == OWN_SUFFIX
+    write = _write_model if to_model else _write_text
     try:
         need_apart(options.output, [options.model, options.weights])
-        (_write_model if own else _write_text)(options.model, options.weights, options.output)
+        write(options.model, options.weights, options.output)
     except ValueError as error:
         raise UsageError(str(error)) from None
     except OSError as error:
         raise UsageError(f"Cannot write {options.output}: {error.strerror}. Choose another path with -o.") from None
-    print(f"{'Model' if own else 'Text weights'}: {options.output}")
+    print(f"{'Model' if to_model else 'Text weights'}: {options.output}")
     return 0

@@ -21,6 +21,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_network(model: Path, weights: Path | None) -> "StoredNetwork":
+    """As `read_model`, and a layerbench model may also take the text weights that `export` wrote of one."""
     from layerbench.models import text_weights
     from layerbench.models.files import is_own_format, read_model
 
@@ -30,10 +31,7 @@ def read_network(model: Path, weights: Path | None) -> "StoredNetwork":
 
 
 def need_apart(output: Path, inputs: Iterable[Path | None]) -> None:
-    """Links count: they are followed."""
-    if output.exists() and (same := next((one for one in inputs if one and _is_same(one, output)), None)):
-        raise UsageError(f"{output} would replace {same}, which this command reads. Choose another name.")
-
-
-def _is_same(path: Path, output: Path) -> bool:
-    return path.exists() and path.samefile(output)
+    """Raises UsageError if the output is one of the inputs, by any name or link."""
+    for path in inputs:
+        if path and path.exists() and output.exists() and path.samefile(output):
+            raise UsageError(f"{output} would replace {path}, which this command reads. Choose another name.")

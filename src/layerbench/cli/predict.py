@@ -59,6 +59,7 @@ def _check_outputs(options: argparse.Namespace, files: Sequence[Path]) -> None:
 def _blocks(
     reader: "InputReader", files: Sequence[Path], options: argparse.Namespace, left_out: list[Exception]
 ) -> Iterator["Block"]:
+    """The samples of all the files. An image that cannot be used is named, and added to `left_out`."""
     from layerbench.models.input_files import kind_of
 
     kinds = [kind_of(path) for path in files]
@@ -86,30 +87,33 @@ def _blocks(
 
 
 def _predict(model: "Model", blocks: Iterator["Block"], sinks: Sequence["Write"]) -> int:
-    """The number of samples."""
+    """Gives each block's outputs to every sink, and returns the number of samples."""
     import numpy as np
 
-    count, told, not_finite, shape = 0, 0, 0, None
+    count = not_finite = notes_told = 0
+    shape = None
     for block in blocks:
         # The model's warnings are its notes, and NumPy's are about values that are counted below.
         with warnings.catch_warnings(action="ignore"):
             outputs = model.predict(block.samples)
-        for note in model.notes[told:]:
+        for note in model.notes[notes_told:]:
             _tell(note)
+        notes_told = len(model.notes)
         if shape not in (None, outputs.shape[1:]):
             raise UsageError(
                 f"The inputs give outputs of two shapes, {shape} and {outputs.shape[1:]}. Predict each size apart."
             )
         for sink in sinks:
             sink(outputs, block.files)
-        count, told, shape = count + len(outputs), len(model.notes), outputs.shape[1:]
+        shape = outputs.shape[1:]
+        count += len(outputs)
         not_finite += int((~np.isfinite(outputs).reshape(len(outputs), -1)).any(axis=1).sum())
     if not_finite:
         _tell(f"{not_finite:,} of {count:,} samples gave NaN or infinity. Scale the inputs as in training.")
     return count
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace) -> None:
     from layerbench.cli.predictions import open_output
     from layerbench.impls.files import write_atomically
     from layerbench.models.files import is_own_format, read_checkpoint
@@ -139,18 +143,16 @@ def _run(options: argparse.Namespace) -> int:
         _tell(f"Chart: {options.plot}")
     if left_out:
         raise UsageError(f"{len(left_out)} of {len(files)} images were left out. Mend what is named above.")
-    return 0
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     try:
-        code = _run(options)
+        _run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except ValueError as error:
         raise UsageError(str(error)) from None
     except MemoryError:
@@ -159,4 +161,4 @@ def main(arguments: Sequence[str]) -> int:
         path = Path(error.filename or options.output or "")
         where = path.parent if path.suffix == ".partial" else path
         raise UsageError(f"Cannot use {where}: {error.strerror}. Check the path, and the room on its disk.") from None
-    return code
+    return 0

@@ -17,7 +17,7 @@ Write = Callable[[HostArray, Sequence[Path]], None]
 """Takes outputs with the samples first, and each sample's file if they are images."""
 
 
-def printable(path: Path) -> str:
+def _printable(path: Path) -> str:
     return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in str(path))
 
 
@@ -28,7 +28,7 @@ def _rows(outputs: HostArray) -> Iterator[list[str]]:
 
 def _print(outputs: HostArray, files: Sequence[Path]) -> None:
     for index, row in enumerate(_rows(outputs)):
-        print(*([printable(files[index])] if files else []), "\t".join(row), sep="\t")
+        print("\t".join([_printable(files[index]), *row] if files else row))
 
 
 class _Npy:

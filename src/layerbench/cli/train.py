@@ -7,14 +7,17 @@ import tempfile
 import time
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from layerbench.cli import INTERRUPTED
 from layerbench.cli.train_config import read_config, train_help
+from layerbench.conf.train_schema import TrainSchema
 from layerbench.harness.errors import UsageError
 from layerbench.harness.folders import new_folder
+from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.optimizers import OPTIMIZERS, Optimizer
 from layerbench.impls.files import write_atomically
 from layerbench.models.history import describe
@@ -26,13 +29,21 @@ MODEL, METRICS, CURVE = "model.safetensors", "metrics.json", "loss.png"
 WRITTEN = (MODEL, METRICS, CURVE, "forecast.csv", "forecast.png")
 
 
-def _optimizer(config: dict[str, Any]) -> Optimizer:
-    options = {key: config[key] for key in ("learning_rate", "decay", "clip_norm") if config[key] is not None}
-    if config["momentum"]:
-        if config["optimizer"] != "sgd":
-            raise UsageError(f"{config['optimizer']} has no momentum. Add optimizer=sgd, or leave momentum out.")
-        options["momentum"] = config["momentum"]
-    return OPTIMIZERS[config["optimizer"]](**options)
+def _optimizer(config: TrainSchema) -> Optimizer:
+    if config.momentum and config.optimizer != "sgd":
+        raise UsageError(f"{config.optimizer} has no momentum. Add optimizer=sgd, or leave momentum out.")
+    options: dict[str, Any] = {"decay": config.decay, "clip_norm": config.clip_norm}
+    if config.learning_rate is not None:
+        options["learning_rate"] = config.learning_rate
+    if config.momentum:
+        options["momentum"] = config.momentum
+    return OPTIMIZERS[config.optimizer](**options)
+
+
+def _load_task(name: str, config: TrainSchema) -> Task:
+    """`task=mnist` is the class Mnist in models/tasks/mnist.py."""
+    task_class = getattr(import_module(f"layerbench.models.tasks.{name}"), name.title())
+    return cast(Task, task_class(config.seed, **config.task))
 
 
 def _claim_folder(out: str | None, task: str) -> Path:
@@ -47,23 +58,27 @@ def _claim_folder(out: str | None, task: str) -> Path:
     return new_folder(f"train_{task}")
 
 
-def _train(name: str, config: dict[str, Any]) -> int:
-    optimizer = _optimizer(config)
-    # Its errors come before any download.
-    Runtime(config["impl"], config["dtype"])
-    task: Task = getattr(import_module(f"layerbench.models.tasks.{name}"), name.title())(
-        config["seed"], **config["task"]
-    )
-    settings = {key: config[key] for key in ("dtype", "impl", "seed")}
+def _train(name: str, config: TrainSchema) -> int:
+    optimizer, dtype = _optimizer(config), cast(DType, config.dtype)
+    # An implementation or type that this machine lacks is refused before any download.
+    Runtime(config.impl, dtype)
+    task = _load_task(name, config)
     model = Model(
-        task.layers, loss=task.loss, optimizer=optimizer, time_major=False, input_shape=task.x.shape[1:], **settings
+        task.layers,
+        loss=task.loss,
+        optimizer=optimizer,
+        time_major=False,
+        input_shape=task.x.shape[1:],
+        dtype=dtype,
+        impl=config.impl,
+        seed=config.seed,
     )
-    folder = _claim_folder(config["out"], name)
+    folder = _claim_folder(config.out, name)
     print(f"Training {name} on {model.impl} in {model.dtype}, with {len(task.x):,} samples", flush=True)
     began = time.perf_counter()
     try:
         history = model.fit(
-            task.x, task.y, **{key: config[key] for key in ("epochs", "batch_size", "validation_split")}
+            task.x, task.y, epochs=config.epochs, batch_size=config.batch_size, validation_split=config.validation_split
         )
     except KeyboardInterrupt:
         model.save(folder / MODEL)
@@ -72,7 +87,7 @@ def _train(name: str, config: dict[str, Any]) -> int:
     seconds = time.perf_counter() - began
     model.save(folder / MODEL)
     figures = task.test(model, folder)
-    used = config | {"impl": model.impl, "learning_rate": optimizer.learning_rate}
+    used = asdict(replace(config, impl=model.impl, learning_rate=optimizer.learning_rate))
     metrics = {"task": name, **figures, "seconds": seconds, "history": history, "notes": model.notes, "config": used}
     write_atomically(folder / METRICS, f"{json.dumps(metrics, indent=2)}\n".encode())
     history.plot(folder / CURVE)

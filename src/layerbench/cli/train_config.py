@@ -1,7 +1,7 @@
 """The keys of `layerbench train`: reading them, and listing them for `--help`."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from hydra.types import RunMode
@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from layerbench.conf import train_schema
-from layerbench.conf.train_schema import TASKS
+from layerbench.conf.train_schema import TASKS, TrainSchema
 from layerbench.harness.case import override_text
 from layerbench.harness.compose import composer_for
 from layerbench.harness.errors import UsageError, suggest
@@ -38,7 +38,12 @@ def _compose(task: str) -> DictConfig:
     return config
 
 
-def _read(text: str) -> tuple[str, Any]:
+def _for_train(message: str) -> str:
+    """The harness's advice points to the help of `layerbench run`."""
+    return message.replace("run --help", "train --help")
+
+
+def _read_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if key in AS_TYPED and equals and value != "null":
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
@@ -49,9 +54,9 @@ def _read(text: str) -> tuple[str, Any]:
     return axis.key, axis.values[0]
 
 
-def read_config(overrides: Sequence[str]) -> tuple[str, dict[str, Any]]:
-    """The task's name, and every key's value. Raises ValueError, with advice."""
-    given = dict(map(_read, overrides))
+def read_config(overrides: Sequence[str]) -> tuple[str, TrainSchema]:
+    """The task's name and every key's value, with the task's own keys as a dict. Raises ValueError, with advice."""
+    given = dict(map(_read_override, overrides))
     task = str(given.pop("task", DEFAULT_TASK))
     if task not in TASKS:
         raise UsageError(f"task={task} does not exist. {suggest(task, TASKS)}")
@@ -61,27 +66,28 @@ def read_config(overrides: Sequence[str]) -> tuple[str, dict[str, Any]]:
         if key not in known:
             owners = [f"task={name}" for name in TASKS if key in keys_of(_compose(name))]
             elsewhere = f"{key} is not an option of task={task}. Add {' or '.join(owners)}."
-            raise UsageError(elsewhere if owners else unknown_key(key, known).replace("run --help", "train --help"))
+            raise UsageError(elsewhere if owners else _for_train(unknown_key(key, known)))
         if key not in AS_TYPED:
             try:
                 assign(config, key, value)
                 OmegaConf.select(config, key, throw_on_missing=True)
             except (ValueError, OmegaConfBaseException) as error:
-                raise UsageError(str(error).partition("\n")[0].replace("run --help", "train --help")) from None
+                raise UsageError(_for_train(str(error).partition("\n")[0])) from None
     check_bounds(config)
     check_bounds(config.task, "task.")
     values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     for key in given.keys() & AS_TYPED:
-        (values["task"] if "." in key else values)[key.rpartition(".")[2]] = given[key]
-    return task, values
+        owner = values["task"] if key.startswith("task.") else values
+        owner[key.removeprefix("task.")] = given[key]
+    return task, TrainSchema(**values)
 
 
-def _listed(node: DictConfig, prefix: str = "") -> list[str]:
-    return [
-        f"{prefix}{name}={'|'.join(dict.fromkeys([override_text(node[name]), *field.metadata.get('choices', ())]))}"
-        for name, field in schema_fields(node).items()
-        if name != "task"
-    ]
+def _listed(node: DictConfig, prefix: str = "") -> Iterator[str]:
+    """Each key as `name=default|choice|choice`."""
+    for name, field in schema_fields(node).items():
+        if name != "task":
+            values = dict.fromkeys([override_text(node[name]), *field.metadata.get("choices", ())])
+            yield f"{prefix}{name}={'|'.join(values)}"
 
 
 def train_help() -> str:

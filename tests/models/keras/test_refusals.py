@@ -168,7 +168,10 @@ def test_other_things_than_a_whole_model_say_what_to_give(path, tmp_path):
 
 @pytest.mark.parametrize("archive", [False, True])
 def test_a_file_that_is_cut_anywhere_is_refused(path, archive):
-    write_archive(path, ONE_DENSE, {"layers/dense/vars/0": [[1]]}) if archive else write_dense(path, [[1]])
+    if archive:
+        write_archive(path, ONE_DENSE, {"layers/dense/vars/0": [[1]]})
+    else:
+        write_dense(path, [[1]])
     whole = path.read_bytes()
     for size in (*range(4, len(whole), len(whole) // 20), len(whole) - 1):
         path.write_bytes(whole[:size])
