@@ -17,9 +17,15 @@ _SIMPLEST = ("cudnn standard", "scan none")
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value and its interval."""
+
     value: float
     low: float
     high: float
+
+    @classmethod
+    def exactly(cls, value: float) -> "Estimate":
+        return cls(value, value, value)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,15 @@ class Speedups:
 
     baselines: dict[Contest, Baseline]
     of: dict[Row, Estimate]
+
+    def base_row(self, contest: Contest) -> Row | None:
+        """The row that the contest's speedups are over."""
+        baseline = self.baselines.get(contest)
+        return baseline.row(contest) if baseline else None
+
+    def shared_baseline(self, contests: Iterable[Contest]) -> Baseline | None:
+        """That of contests of one setting, type and mode. None if it ran in none of them."""
+        return next((self.baselines[contest] for contest in contests if contest in self.baselines), None)
 
 
 def parse_baseline(text: str, rows: Iterable[Row]) -> Baseline:
@@ -69,6 +84,7 @@ def find_speedups(contests: Iterable[Contest], wanted: Baseline | None = None) -
 
 
 def _choose(contests: Sequence[Contest], wanted: Baseline | None) -> Baseline | None:
+    """`wanted` if it ran, and otherwise the first of `PREFERENCE` that did."""
     by_impl = grouped((row for contest in contests for row in contest.ranked), lambda row: row.impl)
     if not by_impl:
         return None
@@ -85,9 +101,9 @@ def _choose(contests: Sequence[Contest], wanted: Baseline | None) -> Baseline | 
 
 
 def ratio(base: Row, row: Row) -> Estimate:
-    """The interval holds 1 exactly when the two rows' intervals overlap."""
+    """The speedup of `row` over `base`. The interval holds 1 exactly when the two rows' intervals overlap."""
     if row is base:
-        return Estimate(1.0, 1.0, 1.0)
+        return Estimate.exactly(1.0)
     a, b = base.figures, row.figures
     return Estimate(a.median_ms / b.median_ms, a.ci_low_ms / b.ci_high_ms, a.ci_high_ms / b.ci_low_ms)
 

@@ -3,12 +3,10 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from importlib import resources
 from typing import get_args
 
-import jinja2
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -59,7 +57,7 @@ def _row(finding: Finding) -> tuple[str, ...]:
     time, sides = finding.time, (finding.before, finding.after)
     figures = map(words.duration, (time.before, time.after)) if time else (side.status for side in sides)
     repeated = all(len(side.processes) > 1 for side in sides)
-    changes = _percent(time, repeated), _percent(finding.memory, False)
+    changes = _percent(time, with_interval=repeated), _percent(finding.memory, with_interval=False)
     return (finding.verdict, _name(finding), *figures, *changes, str(finding.rounds or ""))
 
 
@@ -71,41 +69,47 @@ def _headline(comparison: Comparison, findings: list[Finding]) -> str:
     return f"{opening}: {counts}."
 
 
-def _how_to_match(options: Mapping[str, tuple[str, str]]) -> list[str]:
-    if not options:
-        return []
-    sides = enumerate(("--before", "--after"))
-    flags = shlex.join(
-        word for at, side in sides for key, texts in options.items() for word in (side, f"{key}={texts[at]}")
-    )
-    return [f"Some differ only in {words.listing(options)}. To judge them against each other, add {flags}"]
+def _how_to_match(options: Mapping[str, tuple[str, str]]) -> str:
+    before = [word for key, (value, _) in options.items() for word in ("--before", f"{key}={value}")]
+    after = [word for key, (_, value) in options.items() for word in ("--after", f"{key}={value}")]
+    flags = shlex.join([*before, *after])
+    return f"Some differ only in {words.listing(options)}. To judge them against each other, add {flags}"
+
+
+def _remarks(comparison: Comparison, findings: list[Finding]) -> Iterator[str]:
+    for finding in findings[:MAX_ROWS]:
+        if finding.verdict != "unchanged":
+            yield from (f"{_name(finding)}: {text}" for text in finding.remarks())
+    for name, (before, after) in comparison.differences.items():
+        yield f"{name} was {before}, and is {after}."
+    if any(finding.verdict == "other machine" for finding in findings):
+        yield "Times from different hardware say nothing about the code. Measure both sides on one machine."
+    for count, side in ((comparison.only_before, "first"), (comparison.only_after, "second")):
+        if count:
+            yield f"Only the {side} run has {words.count(count, 'case')}."
+    if comparison.parted_by:
+        yield _how_to_match(comparison.parted_by)
+    if len(findings) > MAX_ROWS:
+        yield f"{len(findings) - MAX_ROWS:,} more cases are not listed."
+    if comparison.failing:
+        yield f"Not judged, since they ran on neither side: {words.count(comparison.failing, 'failing case')}."
+    if designs := Counter(finding.design for finding in findings if finding.time):
+        yield f"The threshold is {100 * comparison.threshold:g}%."
+    for design, count in designs.items():
+        yield f"{words.count(count, 'case')}: {DESIGNS[design]}" if len(designs) > 1 else DESIGNS[design]
 
 
 def summarise(comparison: Comparison) -> Summary:
     """The worst come first, and only they have remarks of their own."""
     findings = sorted(comparison.findings, key=lambda finding: get_args(Verdict).index(finding.verdict))
-    shown, verdicts = findings[:MAX_ROWS], {finding.verdict for finding in findings}
-    remarks = [f"{_name(one)}: {text}" for one in shown if one.verdict != "unchanged" for text in one.remarks()]
-    remarks += [f"{name} was {before}, and is {after}." for name, (before, after) in comparison.differences.items()]
-    if "other machine" in verdicts:
-        remarks.append("Times from different hardware say nothing about the code. Measure both sides on one machine.")
-    for count, side in ((comparison.only_before, "first"), (comparison.only_after, "second")):
-        remarks += [f"Only the {side} run has {words.count(count, 'case')}."] * bool(count)
-    remarks += _how_to_match(comparison.parted_by)
-    remarks += [f"{len(findings) - MAX_ROWS:,} more cases are not listed."] * (len(findings) > MAX_ROWS)
-    remarks += [
-        f"Not judged, since they ran on neither side: {words.count(comparison.failing, 'failing case')}."
-    ] * bool(comparison.failing)
-    designs = Counter(finding.design for finding in findings if finding.time)
-    remarks += [f"The threshold is {100 * comparison.threshold:g}%."] * bool(designs)
-    remarks += [f"{words.count(n, 'case')}: " * (len(designs) > 1) + DESIGNS[design] for design, n in designs.items()]
+    shown = findings[:MAX_ROWS]
     doubtful = [finding for finding in findings if finding.verdict in ("too noisy", *REGRESSIONS)]
     columns = COLUMNS if any(finding.rounds for finding in shown) else COLUMNS[:-1]
     return Summary(
         _headline(comparison, findings),
         columns,
         [tuple(words.one_line(cell, MAX_TEXT) for cell in _row(finding)[: len(columns)]) for finding in shown],
-        [words.one_line(remark, MAX_TEXT) for remark in remarks],
+        [words.one_line(remark, MAX_TEXT) for remark in _remarks(comparison, findings)],
         [words.one_line(finding.rerun(), 10 * MAX_TEXT) for finding in doubtful[:MAX_RERUNS]],
         "To look closer, run" + (":" if all(finding.options for finding in doubtful) else " on both sides:"),
     )
@@ -158,7 +162,7 @@ def as_markdown(summary: Summary) -> str:
 
 
 def as_html(summary: Summary) -> str:
-    folder = resources.files("layerbench.reports") / "templates"
-    template, style = ((folder / name).read_text(encoding="utf-8") for name in ("changes.html.j2", "report.css"))
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return environment.from_string(template).render(style=style, summary=summary)
+    # The page's module imports pandas, which the other two forms do without.
+    from layerbench.reports.page import templates
+
+    return templates().get_template("changes.html.j2").render(summary=summary)

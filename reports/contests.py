@@ -21,7 +21,7 @@ _ORDER = {
 
 @dataclass(frozen=True, order=True)
 class Setting:
-    """What no comparison, line or mean ever crosses."""
+    """What no comparison, line or mean ever crosses. `source` is as in `Row`."""
 
     source: str
     device: str
@@ -33,15 +33,23 @@ class Setting:
 
     def __str__(self) -> str:
         parts = [self.device_name, self.timing_kind]
-        parts += [f"workload {self.workload}"] * (self.workload != "rnn")
-        parts += [f"with {self.transfers} transfers"] * bool(self.transfers)
-        parts += [f"seed {self.seed}"] * bool(self.seed) + [f"run {self.source}"] * bool(self.source)
+        if self.workload != "rnn":
+            parts.append(f"workload {self.workload}")
+        if self.transfers:
+            parts.append(f"with {self.transfers} transfers")
+        if self.seed:
+            parts.append(f"seed {self.seed}")
+        if self.source:
+            parts.append(f"run {self.source}")
         return ", ".join(parts)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`rival` is of another implementation if any ran, else another variant. In a tie it is one that overlaps."""
+    """Who won a contest.
+
+    `rival` is of another implementation if any ran, else another variant. In a tie it is one that overlaps.
+    """
 
     fastest: Row
     rival: Row | None
@@ -54,7 +62,7 @@ class Verdict:
 
 @dataclass(frozen=True, eq=False)
 class Contest:
-    """`point` holds the workload's values, the type and the mode."""
+    """The rows that were given the same work. `point` holds the workload's values, the type and the mode."""
 
     setting: Setting
     point: dict[str, Any]
@@ -85,6 +93,7 @@ class Contest:
 
 
 def overlap(a: Row, b: Row) -> bool:
+    """Whether the intervals of their medians do, so that neither is called faster."""
     return a.figures.ci_low_ms <= b.figures.ci_high_ms and b.figures.ci_low_ms <= a.figures.ci_high_ms
 
 
@@ -93,6 +102,16 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
+
+
+def by_type_and_mode(contests: Iterable[Contest]) -> list[list[Contest]]:
+    return list(grouped(contests, lambda contest: (contest.case.dtype, contest.case.mode)).values())
+
+
+def differing_keys(contests: Sequence[Contest]) -> set[str]:
+    """The keys of `Contest.point` that are not the same in all."""
+    keys = {key for contest in contests for key in contest.point}
+    return {key for key in keys if len({contest.point.get(key) for contest in contests}) > 1}
 
 
 def find_contests(rows: Iterable[Row]) -> list[Contest]:

@@ -1,6 +1,6 @@
 """The GPU against NumPy on the CPU: the only comparison that crosses devices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from layerbench.reports import words
@@ -9,20 +9,20 @@ from layerbench.reports.contests import Contest, Setting, grouped, overlap
 from layerbench.reports.findings import Finding
 from layerbench.reports.rows import Row
 
-TITLE = "CPU against GPU"
 SWEEP = "cpu_vs_gpu"
 BASELINE = Baseline("numpy", "numpy")
 MAX_FINDINGS = 6
 
 
-def _question(contest: Contest) -> object:
+def _work(contest: Contest) -> Hashable:
+    """What a contest asks, wherever it ran."""
     return replace(contest.setting, device="", device_name="", transfers=""), frozenset(contest.point.items())
 
 
 def find_crossings(contests: Sequence[Contest]) -> list[Contest]:
     """Contests of NumPy's row and a GPU's, where that was asked for: by the sweep, or by measuring transfers."""
     crossings = []
-    for same in grouped(contests, _question).values():
+    for same in grouped(contests, _work).values():
         base = next(filter(None, (BASELINE.row(c) for c in same if c.setting.device == "cpu")), None)
         on_gpus = (row for c in same if c.setting.device == "gpu" for row in c.ranked)
         for gpu, rows in grouped(on_gpus, lambda row: row.record.device_name).items():
@@ -53,9 +53,10 @@ def findings(crossings: Sequence[Contest]) -> Iterator[Finding]:
     bases: dict[Row, Row] = {row: crossing.rows[0] for crossing in crossings for row in crossing.rows[1:]}
     series = grouped(bases, lambda row: (row.case.workload.name, row.label))
     for (_, label), rows in list(series.items())[:MAX_FINDINGS]:
-        least, *_, most = sorted(rows * 2, key=lambda row: ratios[row].value)
+        by_speedup = sorted(rows, key=lambda row: ratios[row].value)
+        least, most = by_speedup[0], by_speedup[-1]
         span = " to ".join(dict.fromkeys(words.times(ratios[row].value) for row in (least, most)))
-        detail = f"{'and at its best ' * (len(rows) > 1)}for {words.question(most.case)}."
+        detail = f"{'and at its best for' if len(rows) > 1 else 'for'} {words.question(most.case)}."
         if lost := [row for row in rows if ratios[row].value < 1 and not overlap(row, bases[row])]:
             detail += f" NumPy is faster at {words.listing(words.sizes(row.case) for row in lost)}."
         yield Finding(f"{label} is {span} as fast as NumPy,", detail, most.case.command())

@@ -8,18 +8,16 @@ from layerbench.reports import words
 from layerbench.reports.baselines import Speedups, geometric_mean
 from layerbench.reports.contests import Contest, grouped, overlap
 from layerbench.reports.rows import Row
-from layerbench.reports.slices import find_slices
 
 TOLD_SINGLY = 4
+"""Up to this many contests get a finding each."""
 MAX_WINNERS = 5
 NARROW_LEAD = 1.01
-MOSTLY_IDLE = 0.5
-"""The share of a step, below which the GPU's work is not what its time measures."""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`command` measures the case that is named first."""
+    """A statement that opens with `headline`, in bold. `command` measures the case that is named first."""
 
     headline: str
     detail: str = ""
@@ -27,52 +25,11 @@ class Finding:
 
 
 def findings(contests: Sequence[Contest], speedups: Speedups) -> list[Finding]:
-    """For the contests of one setting."""
+    """Who is fastest, in the contests of one setting."""
     measured = [contest for contest in contests if contest.ranked]
     if len(measured) <= TOLD_SINGLY:
-        return [*(_single(contest, speedups) for contest in measured), *_limits(contests)]
-    return [*_tallies(measured), *_means(measured, speedups), *_floor_shares(measured), *_limits(contests)]
-
-
-def caveats(rows: Sequence[Row]) -> Iterator[str]:
-    measured = [row for row in rows if row.summary]
-    if single := sum(row.one_process for row in measured):
-        which = "Each interval comes" if single == len(measured) else f"{single:,} of {len(measured):,} intervals come"
-        yield (
-            f"{which} from one process, and so cannot show how times vary from one process to the next. "
-            "Confirm a narrow lead with timing.processes=3."
-        )
-    throttled = [
-        reasons
-        for row in measured
-        if (reasons := [why for process in row.record.processes if process.gpu for why in process.gpu.throttling])
-    ]
-    if throttled:
-        why = words.listing(reason for reasons in throttled for reason in reasons)
-        yield f"The driver held the GPU's clocks down in {words.count(len(throttled), 'case')} ({why})."
-    yield from _idle_gpu(measured)
-    for note in (contention.NOTE, contention.FLOOR_NOTE, contention.GPU_NOTE, contention.COMPANY_NOTE):
-        if disturbed := sum(note in row.record.notes for row in measured):
-            yield f"In {words.count(disturbed, 'case')}: {note}"
-    sources = grouped(rows, lambda row: row.source)
-    if len(sources) > 1:
-        yield "Runs that repeat a case, or differ in machine or libraries, are shown apart and never averaged."
-    for own in sources.values():
-        if len(runs := list(dict.fromkeys(row.run for row in own))) > 1:
-            yield (
-                f"Runs {words.listing(runs)} have the same machine and libraries and no case in common, so they are "
-                "read as one. Rivals from different runs were not interleaved."
-            )
-
-
-def _idle_gpu(rows: Sequence[Row]) -> Iterator[str]:
-    shares = {row: row.record.trace.busy_ms / row.figures.median_ms for row in rows if row.record.trace}
-    if idle := sorted((row for row in shares if 0 < shares[row] < MOSTLY_IDLE), key=shares.__getitem__):
-        yield (
-            f"In {words.count(len(idle), 'case')} of {words.listing(row.label for row in idle)}, the GPU worked for "
-            f"under half of a step (as little as {words.percent(shares[idle[0]])}). Such a time is mostly that of "
-            "launching and waiting, and says little of the kernels: gpu_busy_ms has theirs."
-        )
+        return [_single(contest, speedups) for contest in measured]
+    return [*_tallies(measured), *_means(measured, speedups), *_floor_shares(measured)]
 
 
 def _time(row: Row) -> str:
@@ -92,8 +49,7 @@ def _single(contest: Contest, speedups: Speedups) -> Finding:
     else:
         headline = f"{fastest.label} is fastest"
         detail = f"for {where}: {_time(fastest)} ({interval}), {words.times(verdict.margin)} as fast as {rival.label}"
-        baseline = speedups.baselines.get(contest)
-        base = baseline.row(contest) if baseline else None
+        base = speedups.base_row(contest)
         if base and base not in (fastest, rival) and not overlap(fastest, base):
             detail += f" and {words.times(speedups.of[fastest].value)} as fast as the baseline, {base.label}"
         detail += "."
@@ -109,10 +65,8 @@ def _single(contest: Contest, speedups: Speedups) -> Finding:
 
 def _champion(contest: Contest) -> str:
     """What a win is credited to: the implementation if it beat another, else the variant."""
-    verdict = contest.verdict
-    return (
-        verdict.fastest.impl if verdict.rival and verdict.rival.impl != verdict.fastest.impl else verdict.fastest.label
-    )
+    fastest, rival = contest.verdict.fastest, contest.verdict.rival
+    return fastest.impl if rival and rival.impl != fastest.impl else fastest.label
 
 
 def _tallies(contests: Sequence[Contest]) -> Iterator[Finding]:
@@ -123,7 +77,8 @@ def _tallies(contests: Sequence[Contest]) -> Iterator[Finding]:
     for impl, own in grouped(own_races, lambda contest: contest.verdict.fastest.impl).items():
         yield from _wins(own, f"among {impl}'s variants alone", "the next variant")
     if alone := [contest.verdict.fastest for contest in contests if not contest.verdict.rival]:
-        quickest, *_, slowest = sorted(alone * 2, key=lambda row: row.figures.median_ms)
+        by_time = sorted(alone, key=lambda row: row.figures.median_ms)
+        quickest, slowest = by_time[0], by_time[-1]
         span = _time(slowest) if quickest is slowest else f"from {_time(quickest)} to {_time(slowest)}"
         headline = f"{words.listing(row.label for row in alone)} ran without a rival"
         detail = f"in {words.count(len(alone), 'case')}, taking {span} (at {words.question(slowest.case)})."
@@ -134,12 +89,14 @@ def _wins(races: Sequence[Contest], among: str, runner_up: str) -> Iterator[Find
     def share(part: Sequence[Contest]) -> str:
         if len(races) == 1:
             return f"the one comparison {among}"
-        return f"{'all' if len(part) == len(races) else f'{len(part):,} of'} {len(races):,} comparisons {among}"
+        some = "all" if len(part) == len(races) else f"{len(part):,} of"
+        return f"{some} {len(races):,} comparisons {among}"
 
     won = grouped((contest for contest in races if not contest.verdict.tie), _champion)
     ranking = sorted(won.items(), key=lambda item: -len(item[1]))
     for name, own in ranking[:MAX_WINNERS]:
-        narrowest, *_, widest = sorted(own * 2, key=lambda contest: contest.verdict.margin)
+        by_margin = sorted(own, key=lambda contest: contest.verdict.margin)
+        narrowest, widest = by_margin[0], by_margin[-1]
         verdict = widest.verdict
         lead = words.times(verdict.margin)
         if len(own) == 1:
@@ -217,31 +174,3 @@ def _floor_shares(contests: Sequence[Contest]) -> Iterator[Finding]:
             f"{words.question(most.case)}.",
             least.case.command(),
         )
-
-
-def _limits(contests: Sequence[Contest]) -> Iterator[Finding]:
-    """Where each persistent kernel stops fitting."""
-    if not any(row.record.status == "unsupported" and _persistent(row) for c in contests for row in c.rows):
-        return
-    slices = [line for line in find_slices(contests) if line.key == "hidden_size"]
-    firsts = [line.contests[0] for line in slices]
-    varying = {key for c in firsts for key in c.point if len({other.point.get(key) for other in firsts}) > 1}
-    sentences = []
-    for line in slices[:TOLD_SINGLY]:
-        rows = (row for contest in line.contests for row in contest.rows if _persistent(row))
-        limits = {}
-        for algo, own in sorted(grouped(rows, lambda row: str(row.case.impl.values["algo"])).items()):
-            largest = max((row.case.workload.values["hidden_size"] for row in own if row.summary), default=0)
-            beyond = [row for row in own if row.case.workload.values["hidden_size"] > largest]
-            if largest and beyond and all(row.record.status == "unsupported" for row in beyond):
-                limits[algo] = f"{largest:,} for {algo}"
-        where = {key: v for key, v in line.contests[0].telling.items() if key in varying and key not in line.keys}
-        if limits:
-            sentences.append(words.listing(limits.values()) + f" ({words.describe(where)})" * bool(where))
-    if sentences:
-        detail = f"The largest hidden size that ran is {'; '.join(sentences)}."
-        yield Finding("cuDNN's persistent kernels stop fitting.", detail)
-
-
-def _persistent(row: Row) -> bool:
-    return row.impl == "cudnn" and str(row.case.impl.values.get("algo")).startswith("persist")

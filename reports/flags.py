@@ -1,5 +1,6 @@
 """What each of cuDNN's flags costs or gains, where a contest has cuDNN under several."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +11,6 @@ from layerbench.reports.findings import TOLD_SINGLY, Finding
 from layerbench.reports.grids import Grid
 from layerbench.reports.rows import Row
 
-TITLE = "cuDNN's flags"
 LIMIT = "workspace_limit_mb"
 FLAGS = (LIMIT, "exhaustive_search", "deterministic", "batchnorm_spatial_persistent")
 CACHED_SEARCH = "A search that an earlier run made is only read back. To time it, name an empty LAYERBENCH_CACHE."
@@ -27,6 +27,7 @@ def _flags(row: Row) -> list[str]:
 
 
 def order(row: Row) -> tuple[int, list[int], int]:
+    """The fewest flags first, and among limits the largest."""
     return len(_flags(row)), [-FLAGS.index(key) for key in _flags(row)], -limit(row)
 
 
@@ -54,6 +55,7 @@ def compared(contest: Contest) -> list[Row]:
 
 
 def _added(base: Row, row: Row) -> list[str]:
+    """The flags in which the two differ."""
     return [key for key in FLAGS if row.case.impl.changes().get(key) != base.case.impl.changes().get(key)]
 
 
@@ -72,16 +74,15 @@ def _effect(base: Row, row: Row) -> str:
 
 
 def findings(contests: Sequence[Contest]) -> Iterator[Finding]:
-    for base, *rows in [rows for contest in contests if (rows := compared(contest))][:TOLD_SINGLY]:
+    for base, *rows in itertools.islice(filter(None, map(compared, contests)), TOLD_SINGLY):
         effects = []
         for row in rows:
             (key,) = _added(base, row)
             name = f"a limit of {limit(row):,} MiB" if key == LIMIT else key
-            searched = key == "exhaustive_search" and row.record.search_s
-            effects.append(
-                f"{name} gives {_effect(base, row)}"
-                + (f", after a search of {words.number(searched)} s" if searched else "")
-            )
+            effect = f"{name} gives {_effect(base, row)}"
+            if key == "exhaustive_search" and row.record.search_s:
+                effect += f", after a search of {words.number(row.record.search_s)} s"
+            effects.append(effect)
         yield Finding(
             f"Against {base.label} at {words.duration(base.figures.median_ms)},",
             f"for {words.question(base.case)}: {'; '.join(effects)}.",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from layerbench.reports import words
 from layerbench.reports.baselines import Speedups, geometric_mean
-from layerbench.reports.contests import Contest, grouped
+from layerbench.reports.contests import Contest, differing_keys, grouped
 from layerbench.reports.rows import Row
 
 MAX_WINNERS = 200
@@ -15,7 +15,10 @@ MAX_SIDE_BY_SIDE = 4
 
 @dataclass(frozen=True)
 class Grid:
-    """The first `text_columns` columns are words, and the rest figures."""
+    """A table whose first `text_columns` columns are words, and the rest figures.
+
+    What follows a line break in a cell is set smaller.
+    """
 
     title: str
     header: list[str]
@@ -82,7 +85,7 @@ def compile_and_rate(contests: Sequence[Contest]) -> Iterator[Grid]:
     if not 1 < len(races) <= MAX_SIDE_BY_SIDE or not any(len(contest.ranked) > 1 for contest in races):
         return
     keys = dict.fromkeys(key for contest in races for key in contest.telling)
-    varying = [key for key in keys if len({contest.point.get(key) for contest in races}) > 1]
+    varying = [key for key in keys if key in differing_keys(races)]
     names = [words.describe({key: contest.point.get(key) for key in varying}) for contest in races]
     by_label = [{row.label: row for row in contest.rows} for contest in races]
     labels = dict.fromkeys(row.label for contest in races for row in contest.ranked)

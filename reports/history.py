@@ -63,8 +63,8 @@ def value(row: Row, figure: str) -> float | None:
     return found if found and found > 0 else None
 
 
-def _change(before: Sequence[Row], after: Sequence[Row], figure: str, figures: int) -> Change | None:
-    """The change between two stretches of a line, if it is more than noise."""
+def _change(before: Sequence[Row], after: Sequence[Row], figure: str, chances: int) -> Change | None:
+    """The change between two stretches of a line, if it is more than noise would give in so many `chances`."""
     record = after[0].record
     drift = time_drift(record) if figure == TIME else MEMORY_DRIFT
     if figure == TIME and len(before) == len(after) == 1:
@@ -73,7 +73,7 @@ def _change(before: Sequence[Row], after: Sequence[Row], figure: str, figures: i
         first, second = ([value(row, figure) or 0.0 for row in side] for side in (before, after))
     settled = min(len(before), len(after)) >= SETTLED
     drift = 0.0 if settled else drift * math.sqrt((1 / len(before) + 1 / len(after)) / 2)
-    change = judge(first, second, THRESHOLD, drift, figures)
+    change = judge(first, second, THRESHOLD, drift, chances)
     negligible = figure == MEMORY and abs(change.after - change.before) < MEMORY_FLOOR_MB[record.case.device]
     return change if change.direction in ("up", "down") and not negligible else None
 
@@ -93,12 +93,12 @@ def _steps(rows: Sequence[Row], figure: str, lines: int) -> list[Step]:
     rows = [row for row in rows if value(row, figure)]
     values = [value(row, figure) or 0.0 for row in rows]
     # A step could have been found between any two runs, in either direction, in either figure of any line.
-    figures = 4 * lines * (len(rows) - 1)
+    chances = 4 * lines * (len(rows) - 1)
     starts = [start for start in _candidates(values) if commit(rows[start - 1]) != commit(rows[start])]
     while starts:
         changes, sizes = {}, {}
         for (left, start), (_, right) in pairwise(pairwise([0, *starts, len(rows)])):
-            changes[start] = _change(rows[left:start], rows[start:right], figure, figures)
+            changes[start] = _change(rows[left:start], rows[start:right], figure, chances)
             sizes[start] = abs(math.log(statistics.median(values[start:right]) / statistics.median(values[left:start])))
         if unproven := [start for start in starts if not changes[start]]:
             starts.remove(min(unproven, key=sizes.__getitem__))

@@ -1,11 +1,8 @@
-"""A history as a PNG: time above, peak memory below, and a line for each implementation."""
+"""A history as a figure: time above, peak memory below, and a line for each implementation."""
 
-import io
 import math
-import warnings
 from collections.abc import Mapping
 
-import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -15,9 +12,8 @@ from layerbench.reports import words
 from layerbench.reports.baselines import Estimate
 from layerbench.reports.charts import panels
 from layerbench.reports.charts.axes import value_scale
-from layerbench.reports.charts.draw import DPI, LONGEST_NAME, THEME, WIDTH
-from layerbench.reports.charts.model import SIGNATURE
 from layerbench.reports.charts.styles import Style
+from layerbench.reports.charts.theme import DPI, FAINT, WIDTH, shorten
 from layerbench.reports.history import MEMORY, TIME, History, Line, value
 
 MAX_TICKS = 24
@@ -63,7 +59,7 @@ def figure(history: History, styles: Mapping[str, Style]) -> Figure:
     margins = {"left": 0.1, "right": 0.98, "top": 1 - 0.6 / height, "bottom": (0.65 + legend) / height, "hspace": 0.12}
     axes = sheet.subplots(len(values), sharex=True, squeeze=False, gridspec_kw=margins)[:, 0]
     sheet.text(0.017, 1 - 0.22 / height, words.one_line(history.title, 80), size=10, weight="bold")
-    sheet.text(0.017, 1 - 0.4 / height, words.one_line(history.device, 110), color=panels.FAINT)
+    sheet.text(0.017, 1 - 0.4 / height, words.one_line(history.device, 110), color=FAINT)
     for ax, (name, found) in zip(axes, values.items(), strict=True):
         for line, label in zip(history.lines, labels, strict=True):
             _draw_line(ax, line, name, places, styles[label])
@@ -76,14 +72,6 @@ def figure(history: History, styles: Mapping[str, Style]) -> Figure:
     axes[-1].set_xticks(ticks, [commits[tick] for tick in ticks], rotation=45, ha="right", rotation_mode="anchor")
     axes[-1].set_xlim(-0.5, len(places) - 0.5)
     handles = [Line2D([], [], **panels.look(styles[label])) for label in labels]
-    names = [words.one_line(label, LONGEST_NAME) for label in labels]
+    names = [shorten(label) for label in labels]
     sheet.legend(handles, names, loc="lower left", ncols=LEGEND_COLUMNS, frameon=False, handlelength=3)
     return sheet
-
-
-def png(history: History, styles: Mapping[str, Style]) -> bytes:
-    buffer = io.BytesIO()
-    with matplotlib.style.context(["default", THEME]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure(history, styles).savefig(buffer, format="png", dpi=DPI, metadata={"Software": SIGNATURE})
-    return buffer.getvalue()

@@ -8,12 +8,11 @@ from layerbench.reports.contests import Contest, overlap
 from layerbench.reports.findings import TOLD_SINGLY, Finding
 from layerbench.reports.rows import Row
 
-TITLE = "The kernel ladder"
 KERNELS = ("naive", "tiled", "tensor_core", "best")
 
 
 def is_rung(row: Row) -> bool:
-    """cuDNN is the last."""
+    """Our kernels are the rungs, with cuDNN as the top one."""
     return row.impl == "cudnn" or (row.impl == "cuda" and row.case.impl.values.get("kernel") in KERNELS)
 
 
@@ -35,6 +34,6 @@ def _step(below: Row, above: Row) -> str:
 
 
 def findings(contests: Sequence[Contest]) -> Iterator[Finding]:
-    for rows in [rows for contest in contests if (rows := rungs(contest))][:TOLD_SINGLY]:
+    for rows in itertools.islice(filter(None, map(rungs, contests)), TOLD_SINGLY):
         steps = words.listing(itertools.starmap(_step, itertools.pairwise(rows)))
         yield Finding("Up the ladder,", f"at {words.question(rows[0].case)}, {steps}.")

@@ -12,7 +12,6 @@ from layerbench.reports.findings import TOLD_SINGLY, Finding
 from layerbench.reports.grids import Grid
 from layerbench.reports.rows import Row
 
-TITLE = "Layers"
 MAX_GRID_ROWS = 200
 MAX_GRID_COLUMNS = 5
 
@@ -27,8 +26,10 @@ class Part:
 
 
 def _kind(layer: Layer) -> str:
-    if isinstance(layer, RNN | Activation):
-        return layer.cell if isinstance(layer, RNN) else layer.name
+    if isinstance(layer, RNN):
+        return layer.cell
+    if isinstance(layer, Activation):
+        return layer.name
     return f"{layer.kind}_pool" if isinstance(layer, Pooling) else type(layer).__name__.lower()
 
 
@@ -77,7 +78,7 @@ def breakdown(contest: Contest) -> Row:
 
 
 def shown(contests: Sequence[Contest]) -> list[Contest]:
-    """Of many, the first and the last of each network."""
+    """The contests that timed several layers. Of more than two, the first and the last of each network."""
     told = [contest for contest in contests if timed(contest) and len(set(names(contest.ranked[0]))) > 1]
     if len(told) <= 2:
         return told
@@ -116,7 +117,12 @@ def _column(times: Sequence[float]) -> Iterator[str]:
     """A time that covers later rows says so, or it would pass for its own layer's."""
     for index, ms in enumerate(times[:MAX_GRID_ROWS]):
         fused = len(list(takewhile(lambda later: not later, times[index + 1 :])))
-        yield words.number(ms) + f"\nwith {words.count(fused, 'row')} below" * bool(fused) if ms else "–"
+        if not ms:
+            yield "–"
+        elif fused:
+            yield f"{words.number(ms)}\nwith {words.count(fused, 'row')} below"
+        else:
+            yield words.number(ms)
 
 
 def grids(contests: Sequence[Contest]) -> Iterator[Grid]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from layerbench.reports import words
 from layerbench.reports.baselines import Speedups
-from layerbench.reports.contests import Contest, grouped
+from layerbench.reports.contests import Contest, by_type_and_mode
 from layerbench.reports.grids import Grid
 
 SHORT = 32
@@ -27,8 +27,7 @@ def _is_grid(contests: Sequence[Contest]) -> bool:
 
 def long_lists(contests: Sequence[Contest]) -> list[list[Contest]]:
     """For the contests of one setting. Each list has one type and mode."""
-    groups = grouped(contests, lambda contest: (contest.case.dtype, contest.case.mode)).values()
-    return [group for group in groups if len(group) > SHORT and not _is_grid(group)]
+    return [group for group in by_type_and_mode(contests) if len(group) > SHORT and not _is_grid(group)]
 
 
 def extremes(contests: Sequence[Contest], speedups: Speedups) -> Iterator[Grid]:
@@ -37,7 +36,7 @@ def extremes(contests: Sequence[Contest], speedups: Speedups) -> Iterator[Grid]:
         duels = [
             (rival, base)
             for contest in group
-            if (baseline := speedups.baselines.get(contest)) and (base := baseline.row(contest))
+            if (base := speedups.base_row(contest))
             if (rival := next((row for row in contest.ranked if row.impl != base.impl), None))
         ]
         duels.sort(key=lambda duel: -speedups.of[duel[0]].value)

@@ -13,7 +13,11 @@ from layerbench.impls.layers import Network
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """`label` is the implementation with its variant. Only rows of one `source` are compared or joined by a line."""
+    """A record with its figures, if it is ok. `label` is the implementation with its variant.
+
+    `source` names the runs that are read as one, and is empty if all are. Only rows of one source are compared or
+    joined by a line.
+    """
 
     record: Record
     summary: Summary | None

@@ -1,18 +1,15 @@
 """A chart of a model's outputs: a bar for each of a few images, and otherwise a point for each sample."""
 
-import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from layerbench.impls.dtypes import HostArray
 from layerbench.reports import words
-from layerbench.reports.charts.draw import DPI, LONGEST_NAME, THEME, WIDTH
+from layerbench.reports.charts.theme import LONGEST_NAME, WIDTH, encode, shorten
 
 MAX_BARS = 60
 MAX_SERIES = 10
@@ -48,7 +45,7 @@ class ScoreChart:
         ax.set_title(words.one_line(self._title, 2 * LONGEST_NAME), loc="left")
         if bars:
             unique = len({path.name for path in self._files}) == count
-            names = [words.one_line(path.name if unique else str(path), LONGEST_NAME) for path in self._files]
+            names = [shorten(path.name if unique else str(path)) for path in self._files]
             ax.bar_label(ax.barh(range(count), scores[:, 0]), fmt="%.3f", padding=3)
             ax.set_yticks(range(count), names)
             ax.set(xlabel=self._quantity, ylim=(count - 0.4, -0.6))
@@ -64,8 +61,4 @@ class ScoreChart:
         return sheet
 
     def draw(self, file_format: str) -> bytes:
-        buffer = io.BytesIO()
-        with matplotlib.style.context(["default", THEME]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            self.figure().savefig(buffer, format=file_format, dpi=DPI)
-        return buffer.getvalue()
+        return encode(self.figure, file_format, signed=False)

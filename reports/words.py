@@ -63,7 +63,9 @@ def times(ratio: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.0f}%" if share >= 0.1 else f"{100 * share:.2g}%" if share >= 1e-4 else "under 0.01%"
+    if share >= 0.1:
+        return f"{100 * share:.0f}%"
+    return f"{100 * share:.2g}%" if share >= 1e-4 else "under 0.01%"
 
 
 def count(n: int, noun: str) -> str:
@@ -136,11 +138,18 @@ def sizes(case: Case) -> str:
         marks = {"transpose_a": "Aᵀ", "transpose_b": "Bᵀ"}
         return " ".join(marks.get(key, key + text) for key, text in texts.items())
     *image, filters = (texts.pop(key) for key in _SIZES["conv"][:5])
-    options = [{"bias": "no bias"}.get(key, key[0] + "=" * text.isalpha() + text) for key, text in texts.items()]
-    return " ".join([f"{'×'.join(image)}→{filters}", *options])
+    return " ".join([f"{'×'.join(image)}→{filters}", *(_conv_option(key, text) for key, text in texts.items())])
+
+
+def _conv_option(key: str, text: str) -> str:
+    """`k3` or `p=same`. The bias is told only where it is off."""
+    if key == "bias":
+        return "no bias"
+    return f"{key[0]}={text}" if text.isalpha() else f"{key[0]}{text}"
 
 
 def shape(case: Case) -> str:
+    """The sizes, after the workload's name where they do not imply it."""
     name = case.workload.name
     return sizes(case) if name in ("rnn", "file") else f"{name} {sizes(case)}".strip()
 
@@ -158,5 +167,5 @@ def full_name(case: Case) -> str:
 
 
 def question(case: Case) -> str:
-    """`LSTM T256 B16 I64 H64, fp16, forward`."""
+    """`LSTM T256 B16 H64, fp16, forward`."""
     return f"{shape(case)}, {case.dtype}, {case.mode}"

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from layerbench.harness.errors import UsageError
@@ -48,11 +48,21 @@ def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = Non
     history_images = _draw_histories(histories[:MAX_CHARTS], rows, chart_folder.name, first=len(images) + 1)
     for image in [*images, *history_images]:
         _write(path.parent / image.name, _with_fewer_colours(image.png) if compact else image.png)
-    skipped = {name: run.skipped for name, run in runs.items()}
     contents = Contents(
-        rows, table, contests, wanted, speedups, sections, images, skipped, csv_path.name, histories, history_images
+        runs=runs,
+        rows=rows,
+        table=table,
+        csv_name=csv_path.name,
+        contests=contests,
+        wanted=wanted,
+        speedups=speedups,
+        sections=sections,
+        images=images,
+        histories=histories,
+        history_images=history_images,
+        linked=compact,
     )
-    _write(path, render(replace(contents, linked=compact)))
+    _write(path, render(contents))
     _remove_stale(chart_folder, {path.parent / image.name for image in [*images, *history_images]})
 
 
@@ -77,20 +87,28 @@ def _draw(charts: Sequence[Chart], rows: Sequence[Row], folder: str) -> list[Ima
     if not charts:
         return []
     # Importing seaborn takes longer than all the rest of a report without charts.
-    from layerbench.reports.charts.draw import png
+    from layerbench.reports.charts.draw import figure
+    from layerbench.reports.charts.theme import encode
 
     looks = styles(rows)
-    slugs = ["-".join(re.findall(r"[a-z0-9]+", chart.title.lower()))[:70] for chart in charts]
-    return [Image(f"{folder}/{n + 1:02}-{slugs[n]}.png", png(chart, looks)) for n, chart in enumerate(charts)]
+    images = []
+    for number, chart in enumerate(charts, 1):
+        slug = "-".join(re.findall(r"[a-z0-9]+", chart.title.lower()))[:70]
+        images.append(Image(f"{folder}/{number:02}-{slug}.png", encode(partial(figure, chart, looks))))
+    return images
 
 
 def _draw_histories(histories: Sequence[History], rows: Sequence[Row], folder: str, first: int) -> list[Image]:
     if not histories:
         return []
-    from layerbench.reports.history_chart import png
+    from layerbench.reports.charts.theme import encode
+    from layerbench.reports.history_chart import figure
 
     looks = styles(rows)
-    return [Image(f"{folder}/{n:02}-history.png", png(one, looks)) for n, one in enumerate(histories, first)]
+    return [
+        Image(f"{folder}/{number:02}-history.png", encode(partial(figure, history, looks)))
+        for number, history in enumerate(histories, first)
+    ]
 
 
 def _with_fewer_colours(png: bytes) -> bytes:

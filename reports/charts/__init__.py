@@ -1,1 +1,1 @@
-"""Charts: `plan` chooses them from the records, `model` says what each holds, and `draw` makes the PNG."""
+"""Charts: `plan` chooses them, `build` fills the `model` of each from the records, and `draw` makes its figure."""

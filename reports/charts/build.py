@@ -2,14 +2,14 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from layerbench.reports import flags, layers, words
 from layerbench.reports.baselines import Estimate, geometric_mean
 from layerbench.reports.charts.metrics import COMPILE_TIME, SETUP_TIME, TIME, Metric
 from layerbench.reports.charts.model import Chart, Mark, Panel
-from layerbench.reports.contests import Contest, grouped, overlap
+from layerbench.reports.contests import Contest, differing_keys, grouped, overlap
 from layerbench.reports.grids import compile_notes
 from layerbench.reports.rows import Row
 from layerbench.reports.slices import Slice
@@ -29,16 +29,15 @@ def _any(row: Row) -> bool:
 def lines(
     slices: Sequence[Slice], metric: Metric, *, title: str = "", keep: Filter = _any, refusals: bool = False
 ) -> Chart | None:
-    """A panel for each slice. They must lie along the same key."""
+    """A panel for each slice, all along the same key. With `refusals`, unsupported cases are marked."""
     on_line = {line: values for line in slices if (values := _read_line(line, metric, keep))}
     contests = [contest for line in on_line for contest in line.contests]
     values, cut = _fastest_series(contests, {row: v for own in on_line.values() for row, v in own.items()}, MAX_LINES)
     slices = [line for line, own in on_line.items() if not values.keys().isdisjoint(own)]
     if not slices:
         return None
-    shared, titles = _titles(
-        [line.contests[0] for line in slices], [_followers(line) for line in slices], slices[0].key
-    )
+    firsts = [line.contests[0] for line in slices]
+    shared, titles = _titles(firsts, omit=[slices[0].key], reworded=[_followers(line) for line in slices])
     panels = []
     for line, name in zip(slices, titles, strict=True):
         placed = [(row, contest.point[line.key]) for contest in line.contests for row in contest.rows]
@@ -87,14 +86,12 @@ def dots(groups: Sequence[Sequence[Contest]], metric: Metric, by: str = "case") 
     if not any(len(group) > 1 for group in groups):
         return None
     contests = [contest for group in groups for contest in group]
-    varying = {key for group in groups for key in _differing(group)}
-    shared, titles = _titles([group[0] for group in groups], [dict.fromkeys(varying, "")] * len(groups))
-
+    varying = {key for group in groups for key in differing_keys(group)}
     workload = contests[0].setting.workload
     # These have a short form of the whole shape, which reads better than several keys by name.
     whole = workload in ("conv", "matmul") and len(varying - {"dtype", "mode"}) > 1
-    if whole:
-        shared, titles = _titles([group[0] for group in groups], [_blank(contests, varying)] * len(groups))
+    in_rows = [*varying, *contests[0].case.workload.values] if whole else varying
+    shared, titles = _titles([group[0] for group in groups], omit=in_rows)
 
     def name(contest: Contest) -> str:
         own = {key: v for key, v in contest.telling.items() if key in varying}
@@ -119,25 +116,20 @@ def dots(groups: Sequence[Sequence[Contest]], metric: Metric, by: str = "case") 
     return Chart("dots", metric.title(by), subtitle, metric.label, panels, "", metric.ratios, footnote)
 
 
-def _blank(contests: Sequence[Contest], varying: set[str]) -> dict[str, str]:
-    """For `_titles`, to leave the shape out."""
-    return dict.fromkeys([*varying, *contests[0].case.workload.values], "")
-
-
 def scatter(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None:
     """A panel for each long list of shapes, with a mark for each shape at the amount of its arithmetic."""
     work = {c: 2e-9 * net.multiplications() for group in groups for c in group if (net := c.rows[0].network)}
     contests = [contest for contest in work if work[contest]]
     values, cut = _fastest_series(contests, _read(contests, metric, _any), MAX_DOTS)
     # The baseline is the rule at 1.
-    values = {row: v for row, v in values.items() if not (metric.ratios and v == Estimate(1.0, 1.0, 1.0))}
+    values = {row: v for row, v in values.items() if not (metric.ratios and v == Estimate.exactly(1.0))}
     marks = [
         [Mark(row.label, work[c], values[row]) for c in group for row in c.ranked if row in values] for group in groups
     ]
     groups = [group for group, own in zip(groups, marks, strict=True) if own]
     if not groups:
         return None
-    shared, titles = _titles([group[0] for group in groups], [_blank(contests, set())] * len(groups))
+    shared, titles = _titles([group[0] for group in groups], omit=contests[0].case.workload.values)
     panels = [
         Panel(", ".join(filter(None, [title, words.count(len(group), "shape")])), own, sorted({m.place for m in own}))
         for title, group, own in zip(titles, groups, filter(None, marks), strict=True)
@@ -175,7 +167,7 @@ def layer_bars(contests: Sequence[Contest]) -> Chart | None:
         kept = sorted(sorted(every, key=lambda part: -part.ms)[:MAX_BARS], key=every.index)
         cut |= len(kept) < len(every)
         marks = [
-            Mark(row.label, index, Estimate(part.ms, part.ms, part.ms), words.percent(part.share))
+            Mark(row.label, index, Estimate.exactly(part.ms), words.percent(part.share))
             for index, part in enumerate(kept)
         ]
         panels.append(Panel(", ".join(filter(None, [row.label, title])), marks, names=[part.name for part in kept]))
@@ -222,12 +214,8 @@ def _fastest_series(
     return {row: values[row] for key in kept for row in series[key]}, len(series) - most
 
 
-def _differing(contests: Sequence[Contest]) -> set[str]:
-    keys = {key for contest in contests for key in contest.point}
-    return {key for key in keys if len({contest.point.get(key) for contest in contests}) > 1}
-
-
 def _followers(line: Slice) -> dict[str, str]:
+    """A phrase for each key that moves with the slice's own: `input size = hidden size`."""
     point = line.contests[0].point
     ratios = {key: point[key] / point[line.key] for key in line.keys[1:]}
     lead = words.key_name(line.key)
@@ -235,10 +223,13 @@ def _followers(line: Slice) -> dict[str, str]:
 
 
 def _titles(
-    contests: Sequence[Contest], reworded: Sequence[Mapping[str, str]] = (), axis: str = ""
+    contests: Sequence[Contest], omit: Collection[str] = (), reworded: Sequence[Mapping[str, str]] = ()
 ) -> tuple[str, list[str]]:
-    """What the panels share, and what sets each apart. `reworded` replaces a panel's phrase for a key."""
-    keys = [key for key in dict.fromkeys(key for contest in contests for key in contest.telling) if key != axis]
+    """What the panels share, and what sets each apart, given a contest of each.
+
+    The keys in `omit` are left out, and `reworded` replaces a panel's phrase for a key.
+    """
+    keys = [key for key in dict.fromkeys(key for contest in contests for key in contest.telling) if key not in omit]
     keys.sort(key=lambda key: key in ("dtype", "mode"))
     phrases = [
         {key: words.describe({key: contest.point.get(key)}) for key in keys} | dict(own)

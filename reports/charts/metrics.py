@@ -36,12 +36,11 @@ def _rate(row: Row) -> Estimate | None:
 
 def _compile_time(row: Row) -> Estimate | None:
     seconds = row.figures.compile_s
-    return Estimate(seconds, seconds, seconds) if seconds > 0 else None
+    return Estimate.exactly(seconds) if seconds > 0 else None
 
 
 def _setup_time(row: Row) -> Estimate:
-    seconds = row.figures.compile_s + (row.record.search_s or 0)
-    return Estimate(seconds, seconds, seconds)
+    return Estimate.exactly(row.figures.compile_s + (row.record.search_s or 0))
 
 
 def _floor_share(row: Row) -> Estimate | None:
@@ -51,7 +50,7 @@ def _floor_share(row: Row) -> Estimate | None:
 
 def _error(row: Row) -> Estimate | None:
     error = row.figures.error
-    return Estimate(error, error, error) if error > 0 else None
+    return Estimate.exactly(error) if error > 0 else None
 
 
 def _memory(field: str) -> Callable[[Row], Estimate | None]:

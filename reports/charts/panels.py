@@ -1,4 +1,4 @@
-"""Drawing one panel of lines, bars or dots."""
+"""Drawing one panel of lines, bars, dots or scattered marks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,10 +14,8 @@ from layerbench.reports import words
 from layerbench.reports.charts.axes import Scale, tick_label
 from layerbench.reports.charts.model import Mark, Panel
 from layerbench.reports.charts.styles import Style
+from layerbench.reports.charts.theme import FAINT, INK
 from layerbench.reports.contests import grouped
-
-INK, FAINT = "#222222", "#666666"
-REFUSAL_ROW_IN = 0.12
 
 
 def look(style: Style, joined: bool = True) -> dict[str, Any]:

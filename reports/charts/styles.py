@@ -1,10 +1,10 @@
 """How each series looks: a colour for its implementation, and a marker and dashes for its variant."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from layerbench.reports.charts.plan import FUSIONS
+from layerbench.reports import fusion
 from layerbench.reports.contests import grouped
 from layerbench.reports.flags import at_any_limit
 from layerbench.reports.rows import Row
@@ -24,7 +24,7 @@ SPARE_COLOURS = ("#882255", "#777777", "#999933", "#663300")
 MARKERS = "os^DvP*<X>ph"
 DASHES: tuple[tuple[float, ...], ...] = ((), (1, 1.2), (6, 1.5, 1, 1.5), (9, 2))
 GRAPH_DASHES = (3, 1.5)
-_FIRST_VARIANTS = ("standard", "persist_static", "persist_dynamic", "persist_small_h", "best", *FUSIONS)
+_FIRST_VARIANTS = ("standard", "persist_static", "persist_dynamic", "persist_small_h", "best", *fusion.LEVELS)
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,23 @@ class Style:
     replayed: bool
 
 
-def colours(impls: Iterable[str]) -> dict[str, str]:
-    """In the order in which legends list them."""
-    present = set(impls)
+def _can_be_drawn(row: Row) -> bool:
+    return row.record.status in ("ok", "unsupported")
+
+
+def colours(rows: Iterable[Row]) -> dict[str, str]:
+    """By implementation, in the order in which legends list them."""
+    present = {row.impl for row in rows if _can_be_drawn(row)}
     known = {impl: colour for impl, colour in COLOURS.items() if impl in present}
     return known | dict(zip(sorted(present - set(COLOURS)), itertools.cycle(SPARE_COLOURS)))
 
 
-def styles(rows: Iterable[Row]) -> dict[str, Style]:
+def styles(rows: Sequence[Row]) -> dict[str, Style]:
     """By label, in the order in which legends list them."""
-    by_impl = grouped((row for row in rows if row.record.status in ("ok", "unsupported")), lambda row: row.impl)
+    by_impl = grouped(filter(_can_be_drawn, rows), lambda row: row.impl)
     result = {}
     taken = 0
-    for impl, colour in colours(by_impl).items():
+    for impl, colour in colours(rows).items():
         labels = [label for row in by_impl[impl] for label in (row.label, at_any_limit(row))]
         variants = {label: _split(label.removeprefix(impl).strip()) for label in labels}
         # auto replays a graph by default, so its label does not say so.
@@ -66,6 +70,7 @@ def styles(rows: Iterable[Row]) -> dict[str, Style]:
 
 
 def _split(variant: str) -> tuple[str, bool]:
+    """The variant without `graph`, and whether it had that."""
     parts = variant.split("+")
     return "+".join(part for part in parts if part != "graph"), "graph" in parts
 

@@ -1,3 +1,5 @@
+"""Which charts a run gets, and how they are drawn."""
+
 import itertools
 import math
 from dataclasses import replace
@@ -7,29 +9,18 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
-from layerbench.reports.baselines import find_speedups
-from layerbench.reports.charts import draw
-from layerbench.reports.charts.plan import MAX_PANELS, PANELS_A_CHART, plan_charts
+from layerbench.reports.charts.plan import MAX_PANELS, PANELS_A_CHART
 from layerbench.reports.charts.styles import styles
-from layerbench.reports.contests import find_contests
-from layerbench.reports.rows import make_rows
+from layerbench.reports.charts.theme import THEME
 from layerbench.reports.slices import find_slices
 from support.records import GPU, HOSTILE, MODES, grid, gru_table, kernels, persistent, quick, record
+from support.reporting import charts_of, contests_of, figure_of, rows_of, sections_of
 
 PAIR = ("jax", "torch")
 
 
-def sections_of(records):
-    contests = find_contests(make_rows({"run": records}))
-    return plan_charts(contests, find_speedups(contests))
-
-
-def charts_of(records, title=""):
-    return [chart for section in sections_of(records) for chart in section.charts if chart.title.startswith(title)]
-
-
 def axes_of(records):
-    return sorted((line.keys, len(line.contests)) for line in find_slices(find_contests(make_rows({"run": records}))))
+    return sorted((line.keys, len(line.contests)) for line in find_slices(contests_of(records)))
 
 
 def test_each_slice_of_a_mixed_run_is_found():
@@ -129,16 +120,15 @@ def test_too_many_variants_do_not_crowd_out_a_slow_implementation():
 
 
 def test_an_implementation_has_one_colour_and_its_variants_differ():
-    looks = styles(make_rows({"run": grid()}))
+    looks = styles(rows_of(grid()))
     assert len(set(looks.values())) == len(looks)
     assert len({(label.split()[0], style.colour) for label, style in looks.items()}) == 4
-    assert looks["jax"].colour == styles(make_rows({"run": [record("jax")]}))["jax"].colour
+    assert looks["jax"].colour == styles(rows_of([record("jax")]))["jax"].colour
 
 
 def test_a_line_breaks_where_a_case_did_not_run():
     records = [record(seq_length=n, status="wrong" if n == 2 else "ok") for n in (1, 2, 3)]
-    (chart,) = charts_of(records, "Time")
-    (line,) = draw.figure(chart, styles(make_rows({"run": records}))).axes[0].lines
+    (line,) = figure_of(records, "Time").axes[0].lines
     assert [math.isnan(value) for value in line.get_ydata()] == [False, True, False]
 
 
@@ -156,8 +146,8 @@ def test_a_line_breaks_where_a_case_did_not_run():
     ids=["strip", "bars", "dots", "many sizes", "long names", "wide intervals"],
 )
 def test_no_text_overlaps_or_leaves_the_figure(records, title):
-    with matplotlib.style.context(["default", draw.THEME]):
-        figure = draw.figure(charts_of(records, title)[0], styles(make_rows({"run": records})))
+    with matplotlib.style.context(["default", THEME]):
+        figure = figure_of(records, title)
         FigureCanvasAgg(figure).draw()
         texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
         boxes = [(text.get_text(), text.get_window_extent().padded(-1)) for text in texts]
@@ -178,4 +168,4 @@ def test_a_search_is_shown_beside_the_compile_time_that_leaves_it_out():
 
 
 def test_a_graph_that_is_the_default_is_drawn_hollow_too():
-    assert styles(make_rows({"run": [record("auto", options={"graph": True})]}))["auto"].replayed
+    assert styles(rows_of([record("auto", options={"graph": True})]))["auto"].replayed

@@ -6,26 +6,18 @@ import pytest
 
 from layerbench.harness.errors import UsageError
 from layerbench.reports.baselines import find_speedups, parse_baseline
+from layerbench.reports.caveats import caveats
 from layerbench.reports.contests import find_contests
-from layerbench.reports.findings import caveats, findings
 from layerbench.reports.grids import mean_speedups
 from layerbench.reports.rows import make_rows
 from support.records import CPU, persistent, record
-
-
-def contests_of(*records):
-    return find_contests(make_rows({"run": records}))
+from support.reporting import contests_of, rows_of, told
 
 
 def speedups_of(*records, baseline=None):
-    rows = make_rows({"run": records})
+    rows = rows_of(records)
     speedups = find_speedups(find_contests(rows), baseline and parse_baseline(baseline, rows))
     return set(map(str, speedups.baselines.values())), {row.label: each.value for row, each in speedups.of.items()}
-
-
-def told(*records):
-    contests = contests_of(*records)
-    return " ".join(f"{each.headline} {each.detail}" for each in findings(contests, find_speedups(contests)))
 
 
 @pytest.mark.parametrize(
@@ -41,41 +33,42 @@ def told(*records):
 )
 def test_different_work_is_never_compared(difference):
     records = record("tensorflow", 2), record("jax", 1, **difference)
-    assert [contest.verdict.rival for contest in contests_of(*records)] == [None, None]
+    assert [contest.verdict.rival for contest in contests_of(records)] == [None, None]
     assert speedups_of(*records) == (set(), {})
 
 
 def test_the_margin_is_over_another_implementation():
-    (contest,) = contests_of(record("jax", 1), record("jax unroll8", 1.2), record("numpy", 3))
+    (contest,) = contests_of([record("jax", 1), record("jax unroll8", 1.2), record("numpy", 3)])
     assert (contest.verdict.rival.label, contest.verdict.margin, contest.verdict.tie) == ("numpy", 3, False)
 
 
 def test_a_noisy_third_place_denies_the_win():
     records = record("jax", 1), record("numpy", 1.5), record("scan full", [1, 2, 4])
-    assert "jax and scan full tie" in told(*records)
-    assert "fastest" not in told(*records)
+    assert "jax and scan full tie" in told(records)
+    assert "fastest" not in told(records)
 
 
 def test_a_winner_level_with_its_own_variant_says_so():
-    assert "cannot be told apart from jax unroll8" in told(record("jax", 1), record("jax unroll8", 1.01), record(ms=3))
+    records = record("jax", 1), record("jax unroll8", 1.01), record(ms=3)
+    assert "cannot be told apart from jax unroll8" in told(records)
 
 
 def test_ties_are_not_counted_as_wins():
     records = [record("jax", 1, seq_length=n) for n in range(1, 7)]
     records += [record("numpy", 1.01 if n > 4 else n + 1, seq_length=n) for n in range(1, 7)]
-    text = told(*records)
+    text = told(records)
     assert "jax is fastest in 4 of 6 comparisons between implementations, by 2.00× to 5.00×" in text
     assert "all with 1 to 4 steps" in text
     assert "no winner in 2 of 6" in text
 
 
 def test_findings_say_where_persistent_kernels_stop_fitting():
-    assert "256 for persist_small_h and 1,024 for persist_static (fp16)" in told(*persistent())
+    assert "256 for persist_small_h and 1,024 for persist_static (fp16)" in told(persistent())
 
 
 def test_intervals_from_one_process_are_marked():
-    assert "one process" in " ".join(caveats(make_rows({"run": [record(processes=1)]})))
-    assert not list(caveats(make_rows({"run": [record(processes=3)]})))
+    assert "one process" in " ".join(caveats(rows_of([record(processes=1)])))
+    assert not caveats(rows_of([record(processes=3)]))
 
 
 def test_the_baseline_is_tensorflow_at_its_best():
@@ -110,12 +103,12 @@ def test_a_baseline_that_was_not_measured_is_refused_with_the_choices():
 def test_a_mean_over_fewer_cases_is_marked_and_makes_no_headline():
     records = [record(label, ms, seq_length=n) for n in range(1, 6) for label, ms in [("torch", 2 * 2**n), ("jax", 8)]]
     records += [record("cudnn best", 0.04, seq_length=n) for n in (1, 2)]
-    contests = contests_of(*records)
+    contests = contests_of(records)
     (grid,) = mean_speedups(contests, find_speedups(contests))
     cells = dict(grid.rows)
     assert cells["jax"].startswith("2.00×")
     assert cells["cudnn best"].endswith("only 2 of 5")
-    assert "jax is 2.00× as fast as torch, by geometric mean over 5 cases" in told(*records)
+    assert "jax is 2.00× as fast as torch, by geometric mean over 5 cases" in told(records)
 
 
 def test_runs_that_repeat_a_case_stay_apart():

@@ -8,34 +8,18 @@ import pytest
 from rich.console import Console
 
 from layerbench.harness.records import Run
-from layerbench.reports import devices, findings, layers, lists, topics, words
+from layerbench.reports import devices, layers, lists, topics, words
 from layerbench.reports.baselines import find_speedups
-from layerbench.reports.charts import draw
-from layerbench.reports.charts.plan import plan_charts
-from layerbench.reports.charts.styles import COLOURS, styles
-from layerbench.reports.contests import find_contests
-from layerbench.reports.rows import make_rows
+from layerbench.reports.caveats import caveats
+from layerbench.reports.charts.styles import COLOURS
 from layerbench.reports.table import results_table
 from layerbench.reports.terminal import print_winners
 from layerbench.reports.write import write_report
 from support.made_up import measured, with_time
 from support.records import HOSTILE, grid
+from support.reporting import charts_of, contests_of, figure_of, rows_of, told
 
 MODEL = "Input(None,3),RNN(cell=gru,hidden_size=8,reset_after=False),LastStep(),Dense(units=4),Activation(name=relu)"
-
-
-def contests_of(records):
-    return find_contests(make_rows({"run": records}))
-
-
-def charts_of(records, title=""):
-    contests = contests_of(records)
-    charts = (chart for section in plan_charts(contests, find_speedups(contests)) for chart in section.charts)
-    return [chart for chart in charts if chart.title.startswith(title)]
-
-
-def told(records):
-    return " ".join(f"{one.headline} {one.detail}" for one in topics.findings(contests_of(records)))
 
 
 def model(names, layer_ms):
@@ -82,7 +66,7 @@ def test_time_is_drawn_against_the_workspace_limit_and_each_flag_is_priced():
 
 
 def test_a_flag_is_not_credited_with_what_a_graph_gains():
-    assert told(measured("workload=conv")) == ""
+    assert topics.findings(contests_of(measured("workload=conv"))) == []
 
 
 def test_the_ladder_climbs_to_cudnn():
@@ -135,7 +119,7 @@ def test_a_large_grid_is_still_drawn_along_its_axes():
 
 def test_layers_are_told_by_the_users_names_with_the_setting_that_keeps_one_off_cudnn():
     records = model(["encoder", "encoder", "head", "out"], [6, 1.5, 2.5, 0])
-    (row,) = make_rows({"": records})
+    (row,) = rows_of(records)
     assert layers.parts(row) == [layers.Part("encoder", 7.5, 0.75), layers.Part("head + out", 2.5, 0.25)]
     assert "encoder takes 75% of the layers' time" in told(records)
     assert "reset_after=false keeps encoder off cuDNN, in model.h5." in told(records)
@@ -152,10 +136,10 @@ def test_a_layers_name_stays_text_on_the_page(tmp_path):
     assert "architecture" not in (tmp_path / "results.csv").read_text().partition("\n")[0]
 
 
-def test_every_new_kind_of_chart_draws_in_its_implementations_colour(hundred_shapes):
+def test_scatters_and_workspace_lines_have_their_implementations_colour(hundred_shapes):
     flagged = measured("workload=conv", "impl=cudnn", "impl.workspace_limit_mb=1,2")
     for records, title in ((hundred_shapes, "Speedup"), (flagged, "Time by workspace")):
-        (ax,) = draw.figure(charts_of(records, title)[0], styles(make_rows({"": records}))).axes
+        (ax,) = figure_of(records, title).axes
         assert ax.lines[0].get_color() == COLOURS["cudnn"]
 
 
@@ -169,5 +153,5 @@ def test_a_fused_time_says_what_it_covers_and_the_loss_is_in_no_layer():
 def test_a_time_that_is_mostly_the_hosts_is_named():
     busy, idle = grid(["torch", "jax"], ms=[1.0])
     idle = replace(idle, trace=replace(idle.trace, busy_ms=0.2))
-    (caveat,) = findings.caveats(make_rows({"": [busy, idle]}))
+    (caveat,) = caveats(rows_of([busy, idle]))
     assert caveat.startswith("In 1 case of jax, the GPU worked for under half of a step (as little as 20%)")
