@@ -14,7 +14,7 @@ from typing import Any
 
 from layerbench.harness import nvml
 from layerbench.harness.errors import UsageError, first_line
-from layerbench.harness.expand import Plan
+from layerbench.harness.expand import RunPlan
 from layerbench.harness.folders import locked
 from layerbench.harness.launchers import Cluster, Launcher
 from layerbench.harness.records import record_files
@@ -46,7 +46,7 @@ class Shard:
     `gpu` is its CUDA_VISIBLE_DEVICES, where no cluster sets that.
     """
 
-    plan: Plan
+    plan: RunPlan
     folder: Path
     gpu: str | None = None
 
@@ -144,7 +144,7 @@ def _failure(shard: Shard, job: Any) -> str | None:
     return None
 
 
-def _unfinished_shards(plan: Plan, folder: Path, cluster: Cluster) -> list[Shard]:
+def _unfinished_shards(plan: RunPlan, folder: Path, cluster: Cluster) -> list[Shard]:
     """Each shard that lacks records, with just those cases. Local jobs are dealt this machine's GPUs in turn."""
     kept = finished_records(plan.cases, folder) if plan.resume else {}
     gpus: Sequence[str | None] = (nvml.visible_gpus() or [""]) if cluster == "local" else [None]
@@ -156,7 +156,7 @@ def _unfinished_shards(plan: Plan, folder: Path, cluster: Cluster) -> list[Shard
     return shards
 
 
-def launch(plan: Plan, folder: Path, progress: Progress = lambda done, total, label: None) -> list[str]:
+def launch(plan: RunPlan, folder: Path, progress: Progress = lambda done, total, label: None) -> list[str]:
     """Submit the shards that lack records, and wait for them. Gives a line for each that ended unfinished.
 
     KeyboardInterrupt cancels the jobs.

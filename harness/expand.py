@@ -15,16 +15,16 @@ from layerbench.harness.jobs import Job, first_config, list_jobs, with_sweeper_p
 from layerbench.harness.launchers import Launcher, read_launcher
 from layerbench.harness.machine import default_device
 from layerbench.harness.overrides import Axis, need_one_value, read_overrides
-from layerbench.harness.paths import expand_home
 from layerbench.harness.resolve import Resolver
 from layerbench.harness.validate import assign, check_bounds, unknown_key, unresolvable
+from layerbench.impls.files import expand_home
 
 RUN_KEYS = ("out", "resume", "shard", "shards", "in_process")
 """These say how the whole run goes, so they cannot be swept."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """What one run measures, and where.
 
     `cases` are those of this shard, and other shards may share the folder. With a `launcher` they are those of all.
@@ -38,7 +38,7 @@ class Plan:
     in_process: bool = False
     launcher: Launcher | None = None
 
-    def part(self, shard: int) -> "Plan":
+    def part(self, shard: int) -> "RunPlan":
         """One shard of a plan that holds every case. Rivals stay together."""
         contests = [case.contest for case in self.cases]
         places = {contest: index % self.shards for index, contest in enumerate(dict.fromkeys(contests))}
@@ -46,7 +46,7 @@ class Plan:
         return replace(self, cases=cases, shard=shard, launcher=None)
 
 
-def _empty_plan(config: DictConfig, axes: Sequence[Axis]) -> Plan:
+def _empty_plan(config: DictConfig, axes: Sequence[Axis]) -> RunPlan:
     """The settings of the whole run."""
     need_one_value(axes)
     given, config = {axis.key: axis.values[0] for axis in axes}, copy.deepcopy(config)
@@ -57,7 +57,7 @@ def _empty_plan(config: DictConfig, axes: Sequence[Axis]) -> Plan:
             assign(config, key, value)
         check_bounds(config)
         folder = None if out in (None, "") else expand_home(str(out))
-        plan = Plan([], folder, config.resume, config.shard, config.shards, config.in_process)
+        plan = RunPlan([], folder, config.resume, config.shard, config.shards, config.in_process)
     except OmegaConfBaseException as error:
         raise UsageError(unresolvable(error)) from None
     except ValueError as error:
@@ -108,7 +108,7 @@ def _for_this_process(cases: Sequence[Case]) -> list[Case]:
 
 def expand(
     overrides: Sequence[str], config_dirs: Sequence[str] = (), multirun: bool = False, for_gpu: bool = False
-) -> Plan:
+) -> RunPlan:
     """The plan for these arguments. Raises UsageError for a bad key, or a bad value that leaves no case to measure.
 
     `for_gpu` makes `device=auto` mean the GPU, whether or not this machine has one.

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from layerbench.harness.errors import UsageError
-from layerbench.harness.expand import Plan
+from layerbench.harness.expand import RunPlan
 from layerbench.harness.records import record_files
 
 LOCK = ".lock"
@@ -19,7 +19,7 @@ SPAN = 1 << 30
 """Each shard locks its part of this many bytes of the lock file. A whole run locks all, and the byte after them."""
 
 
-def _name(plan: Plan) -> str:
+def _name(plan: RunPlan) -> str:
     return re.sub(r"\W+", "_", plan.cases[0].sweep or plan.cases[0].workload.name) if plan.cases else "empty"
 
 
@@ -38,7 +38,7 @@ def new_folder(name: str) -> Path:
             return folder
 
 
-def _refuse_overwriting(plan: Plan, folder: Path) -> None:
+def _refuse_overwriting(plan: RunPlan, folder: Path) -> None:
     stored = {path.stem for path in record_files(folder)}
     if plan.shards > 1 and stored and not plan.launcher:
         # Shards share a folder, and each adds only its own cases.
@@ -51,7 +51,7 @@ def _refuse_overwriting(plan: Plan, folder: Path) -> None:
 
 
 @contextmanager
-def locked(plan: Plan, folder: Path, launched: bool = False) -> Iterator[None]:
+def locked(plan: RunPlan, folder: Path, launched: bool = False) -> Iterator[None]:
     """Hold the plan's part of the folder. The kernel lets go of it however the process ends.
 
     A launcher keeps only the last byte, and leaves the rest to the shards that it has `launched`.
@@ -73,7 +73,7 @@ def locked(plan: Plan, folder: Path, launched: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def claim_folder(plan: Plan) -> Iterator[Path]:
+def claim_folder(plan: RunPlan) -> Iterator[Path]:
     """The folder to write to, made and found writable before anything is measured."""
     with ExitStack() as stack:
         try:

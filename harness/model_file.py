@@ -5,7 +5,7 @@ from pathlib import Path
 
 from layerbench.harness.architecture import SIZE_KEYS, read_architecture, write_architecture
 from layerbench.harness.case import Choice
-from layerbench.harness.paths import expand_home
+from layerbench.impls.files import expand_home
 
 FREE_SIZES = {"seq_length": 64, "height": 224, "width": 224}
 """What is measured where neither the file nor the user gives a size. Identities leave these out: never change one."""

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -14,6 +13,7 @@ from hydra.errors import HydraException
 from layerbench.harness.case import override_text
 from layerbench.harness.compose import CUSTOM, RACE, Composer
 from layerbench.harness.errors import UsageError, first_line
+from layerbench.impls.files import expand_home
 
 MAX_CASES = 20_000
 PATH_KEYS = ("workload.path", "workload.weights", "sweep.path")
@@ -63,7 +63,7 @@ def parse(composer: Composer, text: str) -> Axis:
     if key == "out" and equals and value != "null" and not value.startswith(("'", '"')):
         return Axis(key, [value])
     with suppress(OSError, RuntimeError, ValueError):
-        if key in PATH_KEYS and value and Path(value).expanduser().exists():
+        if key in PATH_KEYS and value and expand_home(value).exists():
             return Axis(key, [value])
     try:
         (override,) = OverridesParser.create(composer.loader).parse_overrides([text])

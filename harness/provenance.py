@@ -15,8 +15,7 @@ from pathlib import Path
 
 from layerbench.harness.case import FILE_KEYS, Case
 from layerbench.harness.decode import decode
-from layerbench.harness.paths import expand_home
-from layerbench.impls.files import write_atomically
+from layerbench.impls.files import expand_home, write_atomically
 
 VARIABLES = (
     *("OMP_NUM_THREADS", "OMP_PROC_BIND", "OMP_PLACES", "OMP_WAIT_POLICY", "KMP_AFFINITY", "KMP_BLOCKTIME"),

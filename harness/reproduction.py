@@ -13,7 +13,6 @@ from layerbench.harness.records import FAILURES, Record
 from layerbench.harness.summary import Summary, summarise
 
 Verdict = Literal["fails", "differs", "too noisy", "cannot run here", "runs only here", "holds"]
-MEMORY_SLACK_MB = MEMORY_FLOOR_MB
 Differences = dict[str, tuple[str, str]]
 """By the name of what differs, its values before and after."""
 
@@ -80,7 +79,7 @@ def _pair(before: Record, after: Record, old: Summary | None, new: Summary | Non
     time, memory = Figure(old.median_ms, new.median_ms, verdict), None
     if old.peak_memory_mb is not None and new.peak_memory_mb is not None:
         peaks = old.peak_memory_mb, new.peak_memory_mb
-        same = _within(*peaks, tolerance) or abs(peaks[0] - peaks[1]) <= MEMORY_SLACK_MB[after.case.device]
+        same = _within(*peaks, tolerance) or abs(peaks[0] - peaks[1]) <= MEMORY_FLOOR_MB[after.case.device]
         memory = Figure(*peaks, "holds" if same else "differs")
     return Pair(before, after, "differs" if memory and memory.verdict == "differs" else verdict, time, memory)
 

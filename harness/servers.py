@@ -139,7 +139,7 @@ class _Server:
 
         def check_server(late: bool) -> None:
             if late:
-                raise BrokenPipeError
+                raise TimeoutError
 
         def check_worker(late: bool) -> None:
             nonlocal stopped
@@ -154,7 +154,7 @@ class _Server:
             self._worker = self._await_reply(START_TIMEOUT_S, on_wait, check_server)["pid"]
             spare = spare_bytes() + _resident_bytes(self.process.pid)
             ended = self._await_reply(timeout_s, on_wait, check_worker)
-        except BrokenPipeError:
+        except (BrokenPipeError, TimeoutError):
             self.close()
             time.sleep(LAST_WORD_S)
             return Outcome("crashed", "Its server died or hung. Run layerbench doctor.", log=_tail(self._own_log))
@@ -237,10 +237,10 @@ class Servers:
             blame_the_disk(self.folder, outcome.reason)
         return outcome
 
-    def start(self, keys: Iterable[Key | tuple[str, Device]]) -> None:
+    def start(self, keys: Iterable[Key]) -> None:
         """Start and probe these side by side, so that no import is under way while a case is timed."""
         pending = {}
-        for key in dict.fromkeys(Key(*key) for key in keys):
+        for key in dict.fromkeys(keys):
             if key.device == "gpu" and not nvml.gpu_name():
                 self._probes[key] = Probe(NO_GPU)
             elif key not in self._probes:

@@ -10,8 +10,8 @@ from layerbench.conf.schema import WORKLOADS
 from layerbench.harness.architecture import DERIVED_KEYS
 from layerbench.harness.errors import UsageError, nearest
 from layerbench.harness.overrides import ALIASES, MAX_CASES
-from layerbench.harness.paths import expand_home
 from layerbench.harness.workloads import PAIRS
+from layerbench.impls.files import expand_home
 from layerbench.models.tables import Row, Table, TableError, plain_name, read_table
 
 CASE_KEYS = ("workload", "dtype", "mode")

@@ -1,22 +1,36 @@
-"""Files that must be whole or absent, and the folder where compiled kernels are kept."""
+"""Where files go, and writing them so that each is whole or absent."""
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def expand_home(path: str | Path) -> Path:
+    """`~` replaced. A `~name` that is no user's stays as it is, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+@contextmanager
+def open_atomically(path: Path) -> Iterator[IO[bytes]]:
     """A reader sees the old file or the new one, even if the disk fills or the process is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with open_atomically(path) as file:
+        file.write(content)
 
 
 def cache_folder() -> Path:

@@ -8,6 +8,7 @@ import numpy as np
 from layerbench.impls.dtypes import ITEM_BYTES, HostArray
 from layerbench.impls.engine.backend import Array, Backend
 from layerbench.impls.engine.cpu import CpuBackend
+from layerbench.impls.engine.rounding import divide_up
 from layerbench.impls.engine.training import Source
 from layerbench.models.samples import Column, Samples, library_of, to_host
 
@@ -77,7 +78,7 @@ class StreamedFeed(Feed):
     """The device holds two chunks of whole batches, already shuffled: one is filled while steps read the other."""
 
     def __init__(self, backend: Backend, samples: Samples, batch: int) -> None:
-        batches = min(CHUNK_BYTES // (_sample_bytes(backend, samples) * batch), -(-len(samples) // batch))
+        batches = min(CHUNK_BYTES // (_sample_bytes(backend, samples) * batch), divide_up(len(samples), batch))
         self._chunk = max(1, batches) * batch
         super().__init__(backend, samples)
 

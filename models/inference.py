@@ -6,6 +6,7 @@ import numpy as np
 
 from layerbench.impls.base import Arrays, Device
 from layerbench.impls.dtypes import HostArray, host_type
+from layerbench.impls.engine.rounding import next_power_of_two
 from layerbench.impls.layers import Network
 from layerbench.models.runtime import Runtime
 from layerbench.models.samples import Column, to_host
@@ -21,8 +22,7 @@ def default_batch_size(device: Device, one_sample: Network, count: int) -> int:
     """For `count` samples. It is a power of two, so that calls with different counts share a chain."""
     shapes = [*(shape for _, _, shape in one_sample.walk()), one_sample.output_shape]
     fitting = min(MAX_BATCH, BATCH_VALUES[device] // max(map(math.prod, shapes)))
-    count_rounded_up = 1 << (count - 1).bit_length()
-    return min(power_of_two_up_to(fitting), count_rounded_up)
+    return min(power_of_two_up_to(fitting), next_power_of_two(count))
 
 
 class Predictor:

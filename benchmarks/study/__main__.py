@@ -12,7 +12,7 @@ from pathlib import Path
 
 from layerbench.cli import INTERRUPTED
 from layerbench.harness.errors import UsageError, suggest
-from layerbench.harness.expand import Plan
+from layerbench.harness.expand import RunPlan
 from layerbench.harness.folders import locked
 
 from . import deepbench
@@ -82,7 +82,7 @@ def _study(arguments: Sequence[str] | None, study: Sequence[Part]) -> int:
         _dry_run(parts, settings)
         return 0
     options.out.mkdir(parents=True, exist_ok=True)
-    with locked(Plan([]), options.out):
+    with locked(RunPlan([]), options.out):
         code = 0 if options.publish_only else sit(parts, settings)
         if not options.no_publish and code != 3:
             # Only here, since importing pandas would take seconds of a limited sitting.

@@ -8,7 +8,7 @@ from http.client import HTTPException
 from pathlib import Path
 
 from layerbench.harness.errors import UsageError
-from layerbench.impls.files import cache_folder, write_atomically
+from layerbench.impls.files import cache_folder, expand_home, write_atomically
 from layerbench.models.tables import TableError, read_table
 
 HOME = "https://github.com/baidu-research/DeepBench"
@@ -60,7 +60,7 @@ def _read(kind: str, source: str) -> list[list[str]]:
     if source.startswith(("http://", "https://")):
         with urllib.request.urlopen(f"{source.rstrip('/')}/{header}", timeout=TIMEOUT_S) as response:
             return _header_rows(response.read(MAX_BYTES))
-    folder = Path(source).expanduser()
+    folder = expand_home(source)
     if not (folder / header).is_file():
         return _csv_rows(folder / cached(kind).name, LISTS[kind].columns.split(","))
     with (folder / header).open("rb") as file:

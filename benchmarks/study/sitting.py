@@ -8,7 +8,7 @@ from pathlib import Path
 from layerbench.harness.errors import UsageError
 from layerbench.harness.machine import describe_machine
 from layerbench.harness.records import Record
-from layerbench.harness.servers import NO_GPU, Servers
+from layerbench.harness.servers import NO_GPU, Key, Servers
 from layerbench.reports import words
 
 from . import deepbench, shards
@@ -97,7 +97,7 @@ def _prepare(part: Part, settings: Settings) -> Work:
 def _unavailable(works: Sequence[Work]) -> dict[Part, str]:
     """Found out first, so that no time goes on a contest that would lack a rival."""
     needs = {
-        work.part: dict.fromkeys((case.framework, case.device) for cases in work.pending.values() for case in cases)
+        work.part: sorted({Key(case.framework, case.device) for cases in work.pending.values() for case in cases})
         for work in works
     }
     with Servers() as servers:

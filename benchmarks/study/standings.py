@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from layerbench.harness.reproduction import MEMORY_SLACK_MB
+from layerbench.harness.comparison import MEMORY_FLOOR_MB
 from layerbench.reports import words
 from layerbench.reports.baselines import Estimate, ratio
 from layerbench.reports.contests import Contest, grouped
@@ -47,7 +47,7 @@ def _lead(ours: Row, theirs: Row, figure: Figure) -> Estimate:
     if figure == "time":
         return ratio(theirs, ours)
     mine, other = (_amount(row, figure) or 0 for row in (ours, theirs))
-    slack = MEMORY_SLACK_MB[ours.case.device]
+    slack = MEMORY_FLOOR_MB[ours.case.device]
     return Estimate(other / mine, (other - slack) / mine, (other + slack) / mine)
 
 
@@ -97,8 +97,8 @@ def tally(part: Part, matches: Sequence[Match]) -> Iterator[list[str]]:
 def scoreboard(lines: list[list[str]]) -> Grid:
     note = (
         "A lead is their time or peak memory over ours, so below 1× we are behind; its mean is geometric. Times tie "
-        f"where their 95% intervals meet, and memory within {MEMORY_SLACK_MB['gpu']:g} MiB on a GPU or "
-        f"{MEMORY_SLACK_MB['cpu']:g} MiB on a CPU. A contest is not judged if other programs disturbed it, or if a "
+        f"where their 95% intervals meet, and memory within {MEMORY_FLOOR_MB['gpu']:g} MiB on a GPU or "
+        f"{MEMORY_FLOOR_MB['cpu']:g} MiB on a CPU. A contest is not judged if other programs disturbed it, or if a "
         "rival that might have won has no figure. Memory on a CPU includes library pages, most of it at small sizes."
     )
     header = ["part", *(name.replace(" ", "\n", 1) for name in OUTCOMES), "mean\nlead", "least\nlead"]

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from layerbench.impls.dtypes import HostArray
-from layerbench.impls.files import write_atomically
+from layerbench.impls.files import expand_home, write_atomically
 from layerbench.impls.layers import RNN, Cell, Dense, LastStep
 from layerbench.models.history import save_figure
 from layerbench.models.model import Model
@@ -45,7 +45,7 @@ def _runs_backwards(first: Row, last: Row) -> bool:
 
 def read_series(path: str, column: str | None) -> tuple[str, HostArray]:
     """The column's name and its values. A table of one column need not name it."""
-    table = read_table(Path(path).expanduser(), [column] if column else ())
+    table = read_table(expand_home(path), [column] if column else ())
     if not column and table.width > 1:
         advice = f"Name one with task.column: {', '.join(table.columns[:30])}" if table.columns else "Add a header"
         raise ValueError(f"{path} has {table.width} columns. {advice}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from layerbench.impls.dtypes import HostArray
-from layerbench.impls.files import cache_folder
+from layerbench.impls.files import cache_folder, expand_home
 from layerbench.models.model import Model
 from layerbench.models.networks import MNIST_SHAPE, mnist_cnn
 from layerbench.models.tasks import Task
@@ -60,7 +60,7 @@ def _pixels(images: HostArray) -> HostArray:
 
 class Mnist(Task):
     def __init__(self, seed: int, path: str | None, url: str, shift: int) -> None:
-        folder = Path(path).expanduser() if path else _downloaded(url)
+        folder = expand_home(path) if path else _downloaded(url)
         if not folder.is_dir():
             raise ValueError(f"task.path={path} is not a folder. Give the one that holds MNIST's four files.")
         images, labels = _read_part(folder, "train")

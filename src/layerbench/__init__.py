@@ -30,13 +30,16 @@ if TYPE_CHECKING:
         Pool,
         Reshape,
         Reverse,
+        Tail,
     )
+    from layerbench.models.history import History
     from layerbench.models.model import Model
+    from layerbench.models.stored import ModelFileError
 
 __all__ = [
     "RNN", "SGD", "Activation", "Adam", "BatchNorm", "Conv1D", "Conv2D", "Dense", "Dropout", "Embedding", "Flatten",
-    "GlobalPool", "Implementation", "LastStep", "MatMul", "Merge", "Model", "Network", "Pool", "Prepared", "Problem",
-    "RMSProp", "Reshape", "Reverse", "Unsupported", "UsageError", "benchmark",
+    "GlobalPool", "History", "Implementation", "LastStep", "MatMul", "Merge", "Model", "ModelFileError", "Network",
+    "Pool", "Prepared", "Problem", "RMSProp", "Reshape", "Reverse", "Tail", "Unsupported", "UsageError", "benchmark",
 ]  # fmt: skip
 
 # Names load on first use, so that workers and `layerbench --help` import neither Hydra nor pandas.
@@ -45,6 +48,8 @@ _HOMES = {
     "benchmark": "api",
     "UsageError": "harness.errors",
     "Model": "models.model",
+    "History": "models.history",
+    "ModelFileError": "models.stored",
     **dict.fromkeys(("Implementation", "Prepared", "Problem", "Unsupported"), "impls.base"),
     **dict.fromkeys(("SGD", "RMSProp", "Adam"), "impls.engine.optimizers"),
 }

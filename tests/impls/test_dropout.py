@@ -8,7 +8,7 @@ import pytest
 from layerbench.impls.base import Problem
 from layerbench.impls.layers import RNN, Dense, Dropout, Network
 from support.isolated import run_steps
-from support.limits import attempt
+from support.refusals import attempt
 from support.subjects import LAYER_SUBJECTS, SUBJECTS, parameter
 
 RATE, SIZE = 0.25, 32

@@ -9,7 +9,7 @@ from layerbench.impls.base import Problem
 from layerbench.impls.examples import draw
 from layerbench.impls.layers import RNN, BatchNorm, Conv2D, Dense, GlobalPool, Network, Pool
 from support.isolated import run_steps
-from support.limits import attempt
+from support.refusals import attempt
 from support.subjects import every_layer_subject, every_subject
 
 

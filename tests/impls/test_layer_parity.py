@@ -8,8 +8,8 @@ import pytest
 from layerbench.impls.base import Problem, Unsupported
 from layerbench.impls.layers import RNN
 from support.isolated import verify_twice
-from support.limits import expected_unsupported, nearest_supported
 from support.networks import CHAINS, NETWORKS
+from support.refusals import expected_unsupported, nearest_supported
 from support.subjects import every_layer_subject
 
 TYPES = ("fp32", "fp16", "tf32", "bf16", "fp64")

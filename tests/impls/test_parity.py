@@ -11,7 +11,7 @@ from layerbench.impls.base import Mode, Problem, Unsupported
 from layerbench.impls.dtypes import DType
 from layerbench.impls.layers import RNN, Bias, Cell, Network
 from support.isolated import verify_twice
-from support.limits import attempt, expected_unsupported, nearest_supported
+from support.refusals import attempt, expected_unsupported, nearest_supported
 from support.subjects import every_subject
 
 # A covering design: the last test holds it to the pairs that it must cover.

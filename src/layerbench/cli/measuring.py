@@ -15,7 +15,7 @@ from layerbench.harness import contention
 from layerbench.harness.case import Case
 from layerbench.harness.cluster import launch
 from layerbench.harness.errors import UsageError
-from layerbench.harness.expand import Plan
+from layerbench.harness.expand import RunPlan
 from layerbench.harness.folders import claim_folder
 from layerbench.harness.records import Record, read_records
 from layerbench.harness.resume import finished_records
@@ -31,20 +31,20 @@ class Measured:
     stopped: int | None
 
 
-def pending_cases(plan: Plan) -> list[Case]:
+def pending_cases(plan: RunPlan) -> list[Case]:
     """Those that a resumed run still lacks, or else all."""
     kept = finished_records(plan.cases, plan.out) if plan.resume and plan.out else {}
     return [case for case in plan.cases if case.identity not in kept]
 
 
-def headline(plan: Plan, pending: Sequence[Case]) -> str:
+def headline(plan: RunPlan, pending: Sequence[Case]) -> str:
     processes = sum(case.timing.processes for case in pending if not case.invalid)
     kept = f" ({len(plan.cases) - len(pending)} more already measured)" if plan.resume else ""
     cases = f"{len(pending)} case{'s' * (len(pending) != 1)}"
     return f"{cases}{kept}, in up to {processes} timed process{'es' * (processes != 1)}"
 
 
-def _measure(plan: Plan, folder: Path, how_to_resume: str) -> int | None:
+def _measure(plan: RunPlan, folder: Path, how_to_resume: str) -> int | None:
     """An exit code, unless the run went to its end. A batch system's SIGTERM is taken as Ctrl-C."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     failures: list[str] = []
@@ -67,7 +67,7 @@ def _measure(plan: Plan, folder: Path, how_to_resume: str) -> int | None:
     return 1 if failures else None
 
 
-def _conclude(plan: Plan, folder: Path) -> list[Record]:
+def _conclude(plan: RunPlan, folder: Path) -> list[Record]:
     """Name the winners among the plan's cases, and write the report of all that the folder holds."""
     stored, asked = read_records(folder), {case.identity for case in plan.cases}
     records = [record for record in stored.records if record.case.identity in asked]
@@ -84,7 +84,7 @@ def _conclude(plan: Plan, folder: Path) -> list[Record]:
     return records
 
 
-def carry_out(plan: Plan, how_to_resume: Callable[[Path], str]) -> Measured:
+def carry_out(plan: RunPlan, how_to_resume: Callable[[Path], str]) -> Measured:
     """Measure and report. `how_to_resume` words, for the run's folder, what to add to the command to go on."""
     with claim_folder(plan) as folder:
         jobs = f", through {plan.launcher.cluster} jobs" if plan.launcher else ""

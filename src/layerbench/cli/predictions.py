@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from layerbench.impls.dtypes import HostArray
+from layerbench.impls.files import open_atomically
 
 Write = Callable[[HostArray, Sequence[Path]], None]
 """Takes outputs with the samples first, and each sample's file if they are images."""
@@ -72,13 +72,5 @@ def open_output(path: Path | None) -> Iterator[Write]:
     if path is None:
         yield _print
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield _Npy(file) if path.suffix.lower() == ".npy" else _Csv(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with open_atomically(path) as file:
+        yield _Npy(file) if path.suffix.lower() == ".npy" else _Csv(file)

@@ -9,7 +9,7 @@ from layerbench.cli import COMMANDS
 from layerbench.cli.inputs import check_percentage, name_skipped
 from layerbench.cli.measuring import carry_out
 from layerbench.harness.errors import UsageError
-from layerbench.harness.expand import Plan
+from layerbench.harness.expand import RunPlan
 from layerbench.harness.overrides import MAX_CASES, too_many_cases
 from layerbench.harness.records import Record, load_run
 from layerbench.harness.replay import select_cases
@@ -64,7 +64,7 @@ def main(arguments: Sequence[str]) -> int:
     if not selection.cases:
         raise UsageError(" ".join(["Nothing can be replayed.", *replayed.left_out_lines(selection.left_out)[:3]]))
     try:
-        measured = carry_out(Plan(selection.cases, options.out, options.resume), _how_to_resume)
+        measured = carry_out(RunPlan(selection.cases, options.out, options.resume), _how_to_resume)
     except UsageError as error:
         # The folder's advice is in the keys of `layerbench run`.
         advice = str(error).replace("Add resume=true", "Add --resume").replace("another out.", "another with -o.")

@@ -19,7 +19,7 @@ from layerbench.harness.errors import UsageError
 from layerbench.harness.folders import new_folder
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.optimizers import OPTIMIZERS, Optimizer
-from layerbench.impls.files import write_atomically
+from layerbench.impls.files import expand_home, write_atomically
 from layerbench.models.history import describe
 from layerbench.models.model import Model
 from layerbench.models.runtime import Runtime
@@ -49,7 +49,7 @@ def _load_task(name: str, config: TrainSchema) -> Task:
 def _claim_folder(out: str | None, task: str) -> Path:
     """Made, and found writable, before any training."""
     if out:
-        folder = Path(out).expanduser()
+        folder = expand_home(out)
         if taken := next((name for name in WRITTEN if (folder / name).exists()), None):
             raise UsageError(f"{folder} already has a {taken}. Name another out, or move it away.")
         folder.mkdir(parents=True, exist_ok=True)
