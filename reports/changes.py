@@ -32,7 +32,7 @@ COLUMNS = ("verdict", "case", "before", "after", "time", "memory", "rounds")
 
 @dataclass(frozen=True)
 class Summary:
-    """What all three forms show. Every string is plain text, and may be the user's."""
+    """What the three forms show. Every string is plain text, and may be the user's."""
 
     headline: str
     columns: tuple[str, ...]
@@ -40,6 +40,7 @@ class Summary:
     remarks: list[str]
     reruns: list[str]
     rerun_advice: str
+    shape_keys: str
 
 
 def _percent(change: Change | None, with_interval: bool) -> str:
@@ -112,6 +113,7 @@ def summarise(comparison: Comparison) -> Summary:
         [words.one_line(remark, MAX_TEXT) for remark in _remarks(comparison, findings)],
         [words.one_line(finding.rerun(), 10 * MAX_TEXT) for finding in doubtful[:MAX_RERUNS]],
         "To look closer, run" + (":" if all(finding.options for finding in doubtful) else " on both sides:"),
+        words.shape_keys(finding.after.case for finding in shown),
     )
 
 

@@ -13,7 +13,10 @@ from layerbench.reports.rows import Row
 
 LIMIT = "workspace_limit_mb"
 FLAGS = (LIMIT, "exhaustive_search", "deterministic", "batchnorm_spatial_persistent")
-CACHED_SEARCH = "A search that an earlier run made is only read back. To time it, name an empty LAYERBENCH_CACHE."
+GRID_NOTE = (
+    "Plans go by NVIDIA's numbers for an engine (eng) and its knobs (k), or for a cuBLASLt algorithm. "
+    "A search that an earlier run made is only read back. To time it, name an empty LAYERBENCH_CACHE."
+)
 
 
 def limit(row: Row) -> int:
@@ -112,4 +115,4 @@ def grids(contests: Sequence[Contest]) -> Iterator[Grid]:
             "search (s)",
             "compile (s)",
         ]
-        yield Grid(words.question(contest.case), header, cells, f"{contest.setting}. {CACHED_SEARCH}")
+        yield Grid(words.question(contest.case), header, cells, f"{contest.setting}. {GRID_NOTE}")

@@ -34,6 +34,9 @@ _VARIANTS = {
     "tiled": "our kernel that keeps tiles in shared memory",
     "tensor_core": "our kernel for the tensor cores",
     "no_fuse": "no kernel covers more than one layer",
+    "no_clusters": "only our kernels that do without thread block clusters, as on GPUs before Hopper",
+    "no_graph": "each kernel launched from the host",
+    "python": "run under the given environment's interpreter, with its versions of the libraries",
     "pinned": "each step copies its inputs from page-locked host memory, and its outputs back",
     "pageable": "each step copies its inputs from ordinary host memory, and its outputs back",
     "graph": "replayed from a CUDA graph (hollow markers)",
@@ -41,6 +44,15 @@ _VARIANTS = {
     "unroll": "the loop unrolled by the given number of steps",
 }
 _SETTINGS = {
+    "conv": "one 2-D convolution",
+    "dense": "one fully connected layer",
+    "matmul": "one matrix product, of A (m×k) and B (k×n)",
+    "mnist_cnn": "a digit classifier: two stages of convolution, ReLU and max-pooling, then a dense layer",
+    "blur_mlp": "a narrow MLP of nine dense layers with batch norm, which scores an image's sharpness",
+    "file": "the network in a model file",
+    "skip_input": "an RNN whose input goes straight to the gates, with no matrix product",
+    "lengths": "the sequences of a batch differ in length",
+    "states": "an RNN that takes initial states and gives final ones",
     "forward": "inference",
     "forward_backward": "the forward pass, and the gradients of inputs and weights",
     "train_step": "a loss, its gradients and an SGD update",
@@ -48,6 +60,7 @@ _SETTINGS = {
     "bf16": "bfloat16",
     "latency": "timing that waits for the device after every call",
     "throughput": "timing that waits after a run of calls",
+    "cold-cache": "the device's cache is emptied before each sample",
 }
 
 
@@ -57,6 +70,7 @@ def glossary(rows: Iterable[Row]) -> dict[str, str]:
     impls = {case.impl.name: _IMPLEMENTATIONS[case.impl.name] for case in cases if case.impl.name in _IMPLEMENTATIONS}
     impls |= {case.label: f"the class {case.target}" for case in cases if case.impl.name not in _IMPLEMENTATIONS}
     variants = {case.variant for case in cases if case.impl.name in _IMPLEMENTATIONS}
-    used = {re.sub(r"\d+(mb)?$", "", part) for variant in variants for part in variant.split("+")}
-    used |= {name for case in cases for name in (case.mode, case.dtype, case.timing.kind)}
+    used = {re.sub(r"=.*|\d+(mb)?$", "", part) for variant in variants for part in variant.split("+")}
+    for case in cases:
+        used |= {case.workload.name, *case.workload.changed, case.mode, case.dtype, *case.timing.name.split()}
     return dict(sorted(impls.items())) | {name: text for name, text in (_VARIANTS | _SETTINGS).items() if name in used}

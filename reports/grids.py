@@ -60,11 +60,10 @@ def mean_speedups(contests: Sequence[Contest], speedups: Speedups) -> Iterator[G
             [label, *(_mean(cell.get(label, []), size, speedups) for cell, size in zip(cells, sizes, strict=True))]
             for label in labels
         ]
-        note = (
-            f"{contests[0].setting}. Intervals are in brackets. "
-            "A mean over only some of the cases says so, and cannot be compared with the others."
-        )
-        header = ["implementation", *(f"{name} ({words.count(len(group), 'case')})" for name, group in columns.items())]
+        note = f"{contests[0].setting}. Intervals are in brackets."
+        if any(ran[label] < len(own) for label in labels):
+            note += " A mean over only some of the cases says so, and cannot be compared with the others."
+        header = ["implementation", *(f"{name}\n{words.count(len(group), 'case')}" for name, group in columns.items())]
         if len(header) > len(rows) + 1:
             header, *rows = (list(line) for line in zip(["type and mode", *header[1:]], *rows, strict=True))
         if labels:

@@ -10,13 +10,14 @@ from layerbench.harness.change import Change, judge
 from layerbench.harness.comparison import MEMORY_DRIFT, MEMORY_FLOOR_MB, hardware, time_drift
 from layerbench.harness.summary import process_medians
 from layerbench.reports import words
-from layerbench.reports.contests import grouped
+from layerbench.reports.contests import Contest, grouped
 from layerbench.reports.grids import Grid
 from layerbench.reports.rows import Row
 
 THRESHOLD = 0.05
 SETTLED = 4
 """This many runs on each side of a step show the drift themselves, so none is assumed."""
+RECENT = 2
 MAX_CHARTS = 60
 MAX_STEPS = 200
 TIME, MEMORY = "time", "peak memory"
@@ -131,6 +132,12 @@ def find_histories(rows: Sequence[Row]) -> list[History]:
         title = f"{words.question(case)}, {case.timing.name}"
         histories.append(History(title, _device(own[0].rows[-1]), {row.run: commit(row) for row in points}, own))
     return sorted(histories, key=lambda history: not history.steps)
+
+
+def without_superseded(contests: Sequence[Contest], histories: Sequence[History]) -> list[Contest]:
+    """Without those whose every case was run `RECENT` more times since. The history shows them well enough."""
+    old = {row for history in histories for line in history.lines for row in line.rows[:-RECENT]}
+    return [contest for contest in contests if not old.issuperset(contest.rows)]
 
 
 def _step_row(history: History, step: Step) -> list[str]:

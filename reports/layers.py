@@ -134,5 +134,7 @@ def grids(contests: Sequence[Contest]) -> Iterator[Grid]:
         spans = _spans(rows)
         columns = [_column([sum(row.record.layer_ms[span]) for _, span in spans]) for row in rows]
         cells = [list(line) for line in zip((name for name, _ in spans), *columns, strict=False)]
-        note = f"Milliseconds. A dash marks a layer that is fused with one above, or has no work. {contest.setting}."
+        note = f"{contest.setting}. In milliseconds."
+        if any("–" in line for line in cells):
+            note += " A dash marks a layer that is fused with one above, or has no work."
         yield Grid(words.question(contest.case), ["layer", *(row.label for row in rows)], cells, note)

@@ -43,7 +43,8 @@ class Contents:
     """All that a page is made from.
 
     `table` has the `rows` in order, and `images` the sections' charts in order, which are embedded unless `linked`.
-    `wanted` is the baseline that was asked for. Only the first `histories` may have `history_images`.
+    `superseded` says that `contests` lacks some of older commits. `wanted` is the baseline that was asked for. Only the
+    first `histories` may have `history_images`.
     """
 
     runs: Mapping[str, Run]
@@ -51,6 +52,7 @@ class Contents:
     table: pd.DataFrame
     csv_name: str
     contests: Sequence[Contest]
+    superseded: bool
     wanted: Baseline | None
     speedups: Speedups
     sections: Sequence[Section]
@@ -141,6 +143,11 @@ def _findings(
 
 
 def _page_caveats(contents: Contents, settings: int) -> Iterator[str]:
+    if contents.superseded:
+        yield (
+            f"The findings and the charts below are of each case's last {history.RECENT} runs. "
+            "The history and the table have all."
+        )
     if settings > MAX_SETTINGS:
         yield f"Findings are given for {MAX_SETTINGS} of {settings} devices and runs; the table has all."
     wanted, used = contents.wanted, contents.speedups.baselines.values()

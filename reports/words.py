@@ -13,7 +13,7 @@ SHAPE_KEYS = {
     "rnn": LETTERS_KEY,
     "conv": "A convolution is batch×height×width×channels→filters, with k: kernel, s: stride, p: padding, d: dilation "
     "and g: groups.",
-    "matmul": "Aᵀ and Bᵀ mark a matrix that is stored transposed.",
+    "matmul": "A matmul is A (m×k) times B (k×n), and Aᵀ or Bᵀ marks one that is stored transposed.",
 }
 """What to print near a workload's shapes."""
 _SIZES = {

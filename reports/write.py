@@ -1,6 +1,5 @@
 """Writing a report: the CSV, the charts and the page."""
 
-import io
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,17 +9,16 @@ from layerbench.harness.errors import UsageError
 from layerbench.harness.records import Run
 from layerbench.impls.files import write_atomically
 from layerbench.reports.baselines import find_speedups, parse_baseline
+from layerbench.reports.charts.compact import with_fewer_colours
 from layerbench.reports.charts.model import SIGNATURE, Chart
 from layerbench.reports.charts.plan import plan_charts
 from layerbench.reports.charts.styles import styles
 from layerbench.reports.contests import find_contests, in_reading_order
-from layerbench.reports.history import MAX_CHARTS, History, find_histories
+from layerbench.reports.history import MAX_CHARTS, History, find_histories, without_superseded
 from layerbench.reports.page import Contents, Image, render
 from layerbench.reports.rows import Row, make_rows
 from layerbench.reports.spreadsheet import csv_bytes
 from layerbench.reports.table import rows_table
-
-COMPACT_COLOURS = 64
 
 
 def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = None, compact: bool = False) -> None:
@@ -43,17 +41,19 @@ def write_report(runs: Mapping[str, Run], path: Path, baseline: str | None = Non
 
     wanted = None if baseline is None else parse_baseline(baseline, rows)
     speedups = find_speedups(contests, wanted)
-    sections = plan_charts(contests, speedups)
+    recent = without_superseded(contests, histories)
+    sections = plan_charts(recent, speedups)
     images = _draw([chart for section in sections for chart in section.charts], rows, chart_folder.name)
     history_images = _draw_histories(histories[:MAX_CHARTS], rows, chart_folder.name, first=len(images) + 1)
     for image in [*images, *history_images]:
-        _write(path.parent / image.name, _with_fewer_colours(image.png) if compact else image.png)
+        _write(path.parent / image.name, with_fewer_colours(image.png) if compact else image.png)
     contents = Contents(
         runs=runs,
         rows=rows,
         table=table,
         csv_name=csv_path.name,
-        contests=contests,
+        contests=recent,
+        superseded=len(recent) < len(contests),
         wanted=wanted,
         speedups=speedups,
         sections=sections,
@@ -109,17 +109,6 @@ def _draw_histories(histories: Sequence[History], rows: Sequence[Row], folder: s
         Image(f"{folder}/{number:02}-history.png", encode(partial(figure, history, looks)))
         for number, history in enumerate(histories, first)
     ]
-
-
-def _with_fewer_colours(png: bytes) -> bytes:
-    import PIL.Image
-    from PIL.PngImagePlugin import PngInfo
-
-    buffer, info = io.BytesIO(), PngInfo()
-    info.add_text("Software", SIGNATURE)
-    picture = PIL.Image.open(io.BytesIO(png)).convert("RGB")
-    picture.quantize(COMPACT_COLOURS, PIL.Image.Quantize.FASTOCTREE).save(buffer, "png", optimize=True, pnginfo=info)
-    return buffer.getvalue()
 
 
 def _remove_stale(folder: Path, fresh: set[Path]) -> None:

@@ -9,6 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from layerbench.reports.baselines import Estimate
 
+PADDING = 0.07
+"""The room at each end of a scale of values, as a share of their span."""
 WHISKER_REACH = 3.0
 """A whisker may stretch the scale this many times beyond the values. A longer one runs out of the frame."""
 TICK_STEPS = ((1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
@@ -39,14 +41,14 @@ def linear_scale(top: float, most_ticks: int) -> Scale:
     return Scale(False, 0, top, [float(tick) for tick in ticks if 0 <= tick <= top])
 
 
-def value_scale(estimates: Sequence[Estimate], ratios: bool, most_ticks: int = 7) -> Scale:
+def value_scale(estimates: Sequence[Estimate], ratios: bool, most_ticks: int, padding: float = PADDING) -> Scale:
     """Logarithmic, so that equal ratios look equal, unless a value is zero."""
     values = [estimate.value for estimate in estimates] + [1.0] * ratios
     high = min(max(*values, *(estimate.high for estimate in estimates)), max(values) * WHISKER_REACH)
     if min(values) <= 0:
         return linear_scale(high * 1.08, most_ticks - 1)
     low = max(min(*values, *(estimate.low for estimate in estimates)), min(values) / WHISKER_REACH)
-    margin = max((high / low) ** 0.07, math.sqrt(2 * low / high))
+    margin = max((high / low) ** padding, math.sqrt(2 * low / high))
     low, high = low / margin, high * margin
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     for steps in (RATIO_STEPS, *TICK_STEPS) if ratios else TICK_STEPS:

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from layerbench.reports.baselines import Estimate
 from layerbench.reports.charts import panels
-from layerbench.reports.charts.axes import Scale, linear_scale, place_scale, tick_label, value_scale
+from layerbench.reports.charts.axes import PADDING, Scale, linear_scale, place_scale, tick_label, value_scale
 from layerbench.reports.charts.model import Chart, Panel
 from layerbench.reports.charts.sheet import LINE, MARGIN, Sheet, text_width
 from layerbench.reports.charts.styles import Style
@@ -46,7 +46,10 @@ def _rows(chart: Chart, columns: int) -> list[list[Panel]]:
 
 
 def _shared_scale(chart: Chart, most_ticks: int) -> Scale:
-    return value_scale([mark.estimate for panel in chart.panels for mark in panel.marks], chart.ratios, most_ticks)
+    marks = [mark for panel in chart.panels for mark in panel.marks]
+    # A note stands above or below its mark.
+    padding = 2 * PADDING if any(mark.note for mark in marks) else PADDING
+    return value_scale([mark.estimate for mark in marks], chart.ratios, most_ticks, padding)
 
 
 def _lines(sheet: Sheet, chart: Chart, styles: Mapping[str, Style]) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.markers import CARETRIGHT
 from matplotlib.ticker import NullLocator
 
 from layerbench.reports import words
@@ -86,12 +87,16 @@ def draw_refusals(ax: Axes, panel: Panel, styles: Mapping[str, Style], labels: S
 
 
 def draw_bars(ax: Axes, panel: Panel, styles: Mapping[str, Style], reach: float) -> None:
-    """Whiskers are cut at `reach`, beyond which the room is for the bars' figures."""
+    """A whisker that would pass `reach` ends there in an arrow: the room beyond is for the bars' figures."""
     table = pd.DataFrame([{"place": mark.place, "value": mark.estimate.value} for mark in panel.marks])
     sns.barplot(table, x="value", y="place", orient="y", errorbar=None, width=0.7, linewidth=0, ax=ax)
     lows, highs = _whiskers(panel.marks)
     highs = [min(high, reach) for high in highs]
+    # The pale edge shows a whisker on a dark bar.
+    ax.hlines(table["place"], lows, highs, colors="white", linewidth=1.9, alpha=0.7)
     ax.hlines(table["place"], lows, highs, colors=INK, linewidth=0.9)
+    if cut := [mark.place for mark in panel.marks if mark.estimate.high > reach]:
+        ax.plot([reach] * len(cut), cut, linestyle="none", marker=CARETRIGHT, color=INK, markersize=4.5)
     for bar, mark, high in zip(ax.patches, panel.marks, highs, strict=True):
         bar.set_facecolor(styles[mark.label].colour)
         ax.annotate(

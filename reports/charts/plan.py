@@ -27,7 +27,7 @@ LEFT_OUT = "These records hold more than is drawn here. All cases are in the tab
 
 @dataclass(frozen=True, eq=False)
 class _Kind:
-    """Charts of one metric along one axis in one setting, the most telling first. They are built only if shown."""
+    """Charts of one metric, axis and setting, the most telling first. A maker gives None for an empty one."""
 
     section: str
     makers: list[Callable[[], Chart | None]]
@@ -38,8 +38,6 @@ def plan_charts(contests: Sequence[Contest], speedups: Speedups) -> list[Section
     settings = grouped(devices.apart_from(crossings, contests), lambda contest: contest.setting).values()
     kinds = [kind for group in devices.by_setting(crossings).values() for kind in _across_devices(group)]
     kinds += [kind for group in settings for kind in (*_within_contests(group), *_across_contests(group, speedups))]
-    if not any(row.record.floor_ms for contest in contests for row in contest.ranked):
-        kinds = [kind for kind in kinds if kind.section != sections.FLOOR]
     charts, cut = _build(kinds)
     planned = []
     for title, text in sections.TEXTS.items():
@@ -53,17 +51,17 @@ def plan_charts(contests: Sequence[Contest], speedups: Speedups) -> list[Section
 def _build(kinds: Sequence[_Kind]) -> tuple[dict[_Kind, list[Chart]], set[str]]:
     """The charts that there is room for, and the sections that had more."""
     charts: dict[_Kind, list[Chart]] = {kind: [] for kind in kinds}
-    cut = {kind.section for kind in kinds if len(kind.makers) > CHARTS_A_KIND}
+    waiting = {kind: iter(kind.makers) for kind in kinds}
     room = MAX_PANELS
     # In turns, so that a large sweep's first kind of chart does not crowd out the others.
-    for turn, kind in itertools.product(range(CHARTS_A_KIND), kinds):
-        if turn >= len(kind.makers):
-            continue
-        if room <= 0:
-            cut.add(kind.section)
-        elif chart := kind.makers[turn]():
+    for _, kind in itertools.product(range(CHARTS_A_KIND), kinds):
+        if room > 0 and (make := next(waiting[kind], None)) and (chart := make()):
             charts[kind].append(chart)
             room -= len(chart.panels)
+    cut: set[str] = set()
+    for kind, makers in waiting.items():
+        if kind.section not in cut and any(make() for make in makers):
+            cut.add(kind.section)
     return charts, cut
 
 

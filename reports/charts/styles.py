@@ -20,7 +20,8 @@ COLOURS = {
     "jax": "#CC79A7",
     "torch": "#D55E00",
 }
-SPARE_COLOURS = ("#882255", "#777777", "#999933", "#663300")
+SPARE_COLOURS = ("#882255", "#7766FF", "#553300", "#77BB66")
+"""For users' own implementations: those that stay furthest from the above without red or green vision."""
 MARKERS = "os^DvP*<X>ph"
 DASHES: tuple[tuple[float, ...], ...] = ((), (1, 1.2), (6, 1.5, 1, 1.5), (9, 2))
 GRAPH_DASHES = (3, 1.5)

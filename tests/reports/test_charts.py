@@ -7,8 +7,10 @@ from dataclasses import replace
 import matplotlib.style
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.markers import CARETRIGHT
 from matplotlib.text import Text
 
+from layerbench.reports import sections
 from layerbench.reports.charts.plan import MAX_PANELS, PANELS_A_CHART
 from layerbench.reports.charts.styles import styles
 from layerbench.reports.charts.theme import THEME
@@ -107,9 +109,9 @@ def test_a_warm_cache_is_noted_on_its_bar():
 
 def test_a_large_sweep_is_capped_and_says_so():
     sizes = [1, 2, 4, 8]
-    sections = sections_of(grid(PAIR, seq_length=sizes, hidden_size=sizes, batch_size=sizes, mode=MODES))
-    assert sum(len(chart.panels) for section in sections for chart in section.charts) < MAX_PANELS + PANELS_A_CHART
-    assert sections[0].left_out
+    planned = sections_of(grid(PAIR, seq_length=sizes, hidden_size=sizes, batch_size=sizes, mode=MODES))
+    assert sum(len(chart.panels) for section in planned for chart in section.charts) < MAX_PANELS + PANELS_A_CHART
+    assert planned[0].left_out
 
 
 def test_too_many_variants_do_not_crowd_out_a_slow_implementation():
@@ -169,3 +171,15 @@ def test_a_search_is_shown_beside_the_compile_time_that_leaves_it_out():
 
 def test_a_graph_that_is_the_default_is_drawn_hollow_too():
     assert styles(rows_of([record("auto", options={"graph": True})]))["auto"].replayed
+
+
+def test_a_whisker_that_is_cut_short_ends_in_an_arrow():
+    (ax,) = figure_of([record("jax", 1), record("torch", [1, 2, 9])], "Time").axes
+    (arrows,) = ax.lines
+    assert (arrows.get_marker(), list(arrows.get_ydata())) == (CARETRIGHT, [1])
+
+
+def test_a_section_with_nothing_to_draw_is_not_said_to_be_cut():
+    machines = [replace(GPU, gpu=f"GPU {n}") for n in range(MAX_PANELS)]
+    titles = [section.title for section in sections_of(grid(PAIR, machine=machines))]
+    assert titles == [sections.TIME, sections.MEMORY, sections.COMPILING]

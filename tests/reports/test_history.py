@@ -1,5 +1,7 @@
 """Histories of made-up runs."""
 
+import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +13,7 @@ from layerbench.reports.history import MEMORY, TIME, commit, find_histories, ste
 from layerbench.reports.history_chart import figure
 from layerbench.reports.rows import make_rows
 from layerbench.reports.write import write_report
-from support.records import GPU, HOSTILE, record
+from support.records import FUSIONS, GPU, HOSTILE, record
 
 
 def graph(ms=1.0, **keys):
@@ -105,3 +107,20 @@ def test_the_report_has_a_history_in_which_users_text_stays_text(tmp_path):
     write_report({"run 0": Run(runs["run 0"])}, tmp_path / "report.html")
     assert 'id="history"' not in (tmp_path / "report.html").read_text()
     assert not list(tmp_path.glob("charts/*-history.png"))
+
+
+def test_the_labels_of_steps_at_one_commit_do_not_overlap():
+    rivals = [[record(f"scan {fusion}+graph", ms, device="gpu") for fusion in FUSIONS] for ms in (1, 1, 2, 2)]
+    rows = make_rows(by_commit(*rivals))
+    (history,) = find_histories(rows)
+    boxes = [text.get_window_extent() for text in figure(history, styles(rows)).axes[0].texts]
+    assert len(boxes) > 1
+    assert not any(first.overlaps(second) for first, second in itertools.combinations(boxes, 2))
+
+
+def test_only_the_last_two_runs_of_a_case_get_findings(tmp_path):
+    runs = by_commit(graph(1), [graph(1), graph(3, hidden_size=8)], graph(1), graph(1), graph(1))
+    write_report({name: Run(records) for name, records in runs.items()}, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert re.findall(r"<h3>On .* run (\d)</h3>", page) == ["1", "3", "4"]
+    assert "last 2 runs" in page

@@ -92,10 +92,11 @@ def test_the_table_filters_pages_and_opens_rows(visit, report):
 
 
 @pytest.mark.parametrize("width", [360, 1600])
-def test_the_page_never_scrolls_sideways(visit, report, width):
+def test_neither_the_page_nor_a_chart_scrolls_sideways(visit, report, width):
     page = visit(report)
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate("Math.max(...[...document.images].map(image => image.x + image.width))") <= width
 
 
 def test_hostile_text_stays_text(visit, tmp_path):

@@ -12,6 +12,7 @@ from layerbench.reports import devices, layers, lists, topics, words
 from layerbench.reports.baselines import find_speedups
 from layerbench.reports.caveats import caveats
 from layerbench.reports.charts.styles import COLOURS
+from layerbench.reports.glossary import glossary
 from layerbench.reports.table import results_table
 from layerbench.reports.terminal import print_winners
 from layerbench.reports.write import write_report
@@ -155,3 +156,15 @@ def test_a_time_that_is_mostly_the_hosts_is_named():
     idle = replace(idle, trace=replace(idle.trace, busy_ms=0.2))
     (caveat,) = caveats(rows_of([busy, idle]))
     assert caveat.startswith("In 1 case of jax, the GPU worked for under half of a step (as little as 20%)")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "names"),
+    [
+        ("impl=cuda impl.clusters=false impl.fuse=false workload.skip_input=true", "no_clusters no_fuse skip_input"),
+        ("impl=auto impl.graph=false workload=blur_mlp timing.cold_cache=true", "no_graph blur_mlp cold-cache"),
+        ("impl=cudnn impl.workspace_limit_mb=16 impl.transfers=pinned workload=matmul", "workspace pinned matmul"),
+    ],
+)
+def test_the_names_that_a_run_uses_are_explained(overrides, names):
+    assert set(names.split()) <= set(glossary(rows_of(measured(*overrides.split()))))

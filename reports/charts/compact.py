@@ -1,0 +1,37 @@
+"""A chart in about a third of the bytes, for reports that are kept under version control."""
+
+import io
+
+import numpy as np
+import PIL.Image
+from PIL.ImageColor import getrgb
+from PIL.PngImagePlugin import PngInfo
+
+from layerbench.reports.charts.model import SIGNATURE
+from layerbench.reports.charts.styles import COLOURS, SPARE_COLOURS
+
+GREYS = (0xFF, 0xF4, 0xE2, 0xC4, 0xA6, 0x88, 0x66, 0x44, 0x22)
+"""Among them are those of the stripes, the grid and the text."""
+STRENGTHS = (1, 0.8, 0.55, 0.3)
+"""Of each series' colour on white, for its smoothed edges."""
+
+
+def _palette() -> list[list[int]]:
+    colours = [getrgb(colour) for colour in (*COLOURS.values(), *SPARE_COLOURS)]
+    tints = [[round(255 - strength * (255 - part)) for part in rgb] for rgb in colours for strength in STRENGTHS]
+    return [[grey] * 3 for grey in GREYS] + tints
+
+
+def with_fewer_colours(png: bytes) -> bytes:
+    """Each pixel takes the nearest of a fixed palette. Pillow's own choices lose the stripes or shift the colours."""
+    pixels = np.asarray(PIL.Image.open(io.BytesIO(png)).convert("RGB"), dtype=np.int32)
+    codes = pixels[..., 0] << 16 | pixels[..., 1] << 8 | pixels[..., 2]
+    _, first, which = np.unique(codes, return_index=True, return_inverse=True)
+    distinct, palette = pixels.reshape(-1, 3)[first], np.array(_palette())
+    nearest = np.square(distinct[:, None] - palette).sum(axis=2).argmin(axis=1)
+    picture = PIL.Image.fromarray(nearest.astype(np.uint8)[which].reshape(codes.shape))
+    picture.putpalette(palette.astype(np.uint8).tobytes())
+    buffer, info = io.BytesIO(), PngInfo()
+    info.add_text("Software", SIGNATURE)
+    picture.save(buffer, "png", optimize=True, pnginfo=info)
+    return buffer.getvalue()
