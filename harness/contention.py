@@ -12,7 +12,7 @@ from layerbench.impls.sharing import had_company
 MIN_WINDOW_S = 0.1
 """The kernel counts CPU time in hundredths of a second."""
 BUSY_CORES = 0.5
-NOTE = "Other programs were using the CPU, which can slow a threaded step several times over. Rerun it when idle."
+CPU_NOTE = "Other programs were using the CPU, which can slow a threaded step several times over. Rerun it when idle."
 FLOOR_NOTE = "Other programs were using the CPU while its rates were measured, so the floor may be too high."
 GPU_NOTE = "Another program had the GPU open. If it was working, this time is too long. Rerun it when idle."
 COMPANY_NOTE = "Other runs were using the GPU, which may have slowed compiling. They paused while it was timed."
@@ -49,4 +49,4 @@ class ContentionWatch:
     def notes(self) -> list[str]:
         window_s = time.perf_counter() - self._start
         busy = window_s >= MIN_WINDOW_S and _others_cpu_s() - self._others_s > self._busy_cores * window_s
-        return [NOTE] if busy else []
+        return [CPU_NOTE] if busy else []

@@ -51,7 +51,7 @@ def has_failed(record: Record) -> bool:
 
 
 def is_disturbed(record: Record) -> bool:
-    return not {contention.NOTE, contention.GPU_NOTE}.isdisjoint(record.notes)
+    return not {contention.CPU_NOTE, contention.GPU_NOTE}.isdisjoint(record.notes)
 
 
 def identities(contests: Mapping[str, Sequence[Case]]) -> dict[str, list[str]]:

@@ -32,12 +32,12 @@ def test_a_gpu_row_bears_more_load_on_the_cpu(monkeypatch, device, busy, warned)
     monkeypatch.setattr(contention, "_others_cpu_s", lambda: busy * now[0])
     watch = contention.ContentionWatch(device)
     now[0] = 2.0
-    assert watch.notes() == [contention.NOTE] * warned
+    assert watch.notes() == [contention.CPU_NOTE] * warned
 
 
 @pytest.mark.parametrize("busy", [False, True])
 def test_rates_taken_on_a_loaded_cpu_carry_a_warning(monkeypatch, busy):
     monkeypatch.setattr("layerbench.harness.limits.measure_limits", lambda device, dtype: None)
-    monkeypatch.setattr(contention.ContentionWatch, "notes", lambda self: [contention.NOTE] * busy)
+    monkeypatch.setattr(contention.ContentionWatch, "notes", lambda self: [contention.CPU_NOTE] * busy)
     outcome = perform(Task("limits", "numpy", "cpu", record().case), catch_crashes=False)
     assert outcome.notes == [contention.FLOOR_NOTE] * busy

@@ -137,7 +137,7 @@ def test_a_time_taken_beside_a_busy_program_says_so(tmp_path):
             (record,) = run(cases(*stand_in("Asynchronous"), "timing.steps=20"), tmp_path)
         finally:
             busy.kill()
-    assert contention.NOTE in record.notes
+    assert contention.CPU_NOTE in record.notes
 
 
 def test_a_search_happens_once_in_an_earlier_process_and_skips_wrong_candidates(tmp_path, diary):

@@ -77,7 +77,7 @@ def _conclude(plan: RunPlan, folder: Path) -> list[Record]:
         from layerbench.reports.write import write_report
 
         print_winners(records, Console(highlight=False))
-        if disturbed := sum(contention.NOTE in record.notes for record in records):
+        if disturbed := sum(contention.CPU_NOTE in record.notes for record in records):
             print(f"Other programs used the CPU while {disturbed} of the cases were timed. Rerun when it is idle.")
         write_report({folder.resolve().name: stored}, folder / "report.html")
         print(f"Report: {folder / 'report.html'}")
