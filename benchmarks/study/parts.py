@@ -31,6 +31,7 @@ class Part:
     story: str
     commands: tuple[str, ...]
     pace_s: float
+    processes: int = 3
     alone: bool = False
     scored: tuple[Figure, ...] = ()
     chart: str = "speedup"
@@ -43,7 +44,8 @@ class Part:
         table = [f"sweep.path={override_text(str(shapes))}"] if shapes else []
         cases: list[Case] = []
         for command in self.commands:
-            overrides = [*command.split(), *table, *[BUDGET] * ("timing.budget_s" not in command)]
+            budget = [] if "timing.budget_s" in command else [BUDGET]
+            overrides = [*command.split(), *table, *budget, f"timing.processes={self.processes}"]
             cases += expand(overrides, [str(Path(__file__).parent)], for_gpu=True).cases
         if invalid := next(filter(None, (case.invalid for case in cases)), None):
             raise UsageError(f"The part {self.name} has an invalid case: {invalid}")
@@ -134,15 +136,14 @@ PARTS = (
     Part(
         "kernels",
         "The kernel grid",
-        "auto against the best of cuDNN on 13 shapes, in four types and two modes, and against PyTorch in fp16. "
+        "auto against the best of cuDNN on 13 shapes, in four types and two modes. "
         "Our kernels were tuned on these shapes.",
         (
             "sweep=study_kernels",
             # For its memory, which is less than that of the persistent algorithms.
             "sweep=kernels impl=cudnn impl.algo=standard mode=forward_backward",
-            # PyTorch calls cuDNN's RNN too, so one type is enough to show what it adds.
-            "sweep=kernels impl=torch dtype=fp16",
         ),
+        processes=2,
         pace_s=1.4,
         scored=("time",),
         baseline="cudnn",
@@ -152,6 +153,7 @@ PARTS = (
         "Shapes that were not tuned for",
         "auto against the best of cuDNN on ten RNNs that were drawn at random, in fp16 and bf16 and in two modes.",
         ("sweep=random_shapes",),
+        processes=2,
         pace_s=1.4,
         scored=("time",),
         baseline="cudnn",
@@ -161,6 +163,7 @@ PARTS = (
         "DeepBench's RNNs",
         "The forward pass of each RNN in DeepBench's training list, in fp16 and with no input projection.",
         ("sweep=study_deepbench_rnn",),
+        processes=2,
         pace_s=1.6,
         scored=("time",),
         baseline="cudnn",
@@ -171,6 +174,7 @@ PARTS = (
         "DeepBench's convolutions",
         "The forward pass of each convolution in DeepBench's training list, in fp16.",
         ("sweep=study_deepbench_conv",),
+        processes=2,
         pace_s=1.4,
         scored=("time",),
         deepbench="conv",
@@ -189,8 +193,9 @@ PARTS = (
         "Against TensorFlow on a CPU",
         "Time and memory in inference and training, in fp32. Memory on a CPU includes the library pages that a step "
         "touches, which are most of it at small sizes.",
+        ("sweep=study_tensorflow_cpu timing.budget_s=0.5",),
         # Times on a CPU differ so much between processes that three would leave most contests tied.
-        ("sweep=study_tensorflow_cpu timing.budget_s=0.5 timing.processes=9",),
+        processes=9,
         pace_s=2.5,
         alone=True,
         scored=("time", "memory"),

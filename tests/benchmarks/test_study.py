@@ -40,13 +40,14 @@ from benchmarks.study.parts import PARTS, Part
 pytestmark = pytest.mark.xdist_group("study")
 expanded, one_composer = cache(Part.contests), cache(composer_for)
 BY_NAME = {part.name: part for part in PARTS}
-COMMAND = " ".join([*SMALL[:2], "device=cpu timing.processes=2 timing.budget_s=0.005"])
+COMMAND = " ".join([*SMALL[:2], "device=cpu timing.budget_s=0.005"])
 TINY = Part(
     "tiny",
     "A tiny part",
     "",
     tuple(f"{COMMAND} impl={impl} workload.hidden_size={size}" for size in (8, 16) for impl in ("scan", "numpy")),
     pace_s=1,
+    processes=2,
     device="cpu",
 )
 
@@ -205,7 +206,7 @@ def test_the_dry_run_counts_what_is_left_and_writes_nothing(capsys):
 def test_every_contest_has_rivals_and_repeats(name):
     for cases in contests_of(name).values():
         assert len({case.identity for case in cases}) == len(cases) > 1
-        assert all(case.timing.processes >= 3 and case.framework and not case.config_dirs for case in cases)
+        assert all(case.timing.processes >= 2 and case.framework and not case.config_dirs for case in cases)
 
 
 @pytest.mark.parametrize(
