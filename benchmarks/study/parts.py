@@ -23,7 +23,8 @@ class Part:
     A part is measured `alone`, by one shard, if company would change a figure that it is there for. `scored` names the
     figures in which every rival is at its best, so that wins and losses may be counted. `chart` is a word in the name
     of the chart for the index, and `baseline` the report's, if not the usual one. `pace_s` guesses the seconds that
-    a timed process adds, with its share of the references, searches and compiling, on an H100 with 16 cores.
+    a timed process adds, with its share of the references, searches and compiling, on an H200 with 16 cores and
+    24 shards.
     """
 
     name: str
@@ -60,7 +61,8 @@ PARTS = (
         "Compile seconds and samples a second over 500 batches of a large GRU in fp32, with every kernel launched "
         "from the host.",
         ("sweep=study_gru_table",),
-        pace_s=5,
+        processes=2,
+        pace_s=7,
         alone=True,
         chart="samples",
     ),
@@ -69,7 +71,7 @@ PARTS = (
         "The fusion ladder",
         "What each level of fusion is worth to the same GRU run step by step, with and without a CUDA graph.",
         ("sweep=study_gemm_fusion",),
-        pace_s=1.5,
+        pace_s=0.7,
         chart="fusion",
     ),
     Part(
@@ -77,23 +79,25 @@ PARTS = (
         "cuDNN's persistent algorithms",
         "cuDNN's four algorithms on an LSTM by hidden size, up to where the persistent ones stop fitting.",
         ("sweep=persistent",),
-        pace_s=1,
+        pace_s=0.7,
         chart="algorithm",
     ),
     Part(
         "seq_length",
         "Speedup by sequence length",
-        "An LSTM and a GRU from 16 to 1,024 steps, forward and backward in fp32.",
+        "An LSTM and a GRU from 16 to 1,024 steps, forward and backward in fp16.",
         ("sweep=study_seq_length",),
-        pace_s=1.4,
+        processes=2,
+        pace_s=1,
         scored=("time",),
     ),
     Part(
         "hidden_size",
         "Speedup by hidden size",
-        "An LSTM and a GRU from hidden size 64 to 1,024, forward and backward in fp32.",
+        "An LSTM and a GRU from hidden size 64 to 1,024, forward and backward in fp16.",
         ("sweep=study_hidden_size",),
-        pace_s=1.4,
+        processes=2,
+        pace_s=1,
         scored=("time",),
     ),
     Part(
@@ -109,9 +113,10 @@ PARTS = (
     Part(
         "memory",
         "Memory by hidden size",
-        "The memory that a training step of an LSTM takes, in fp32. Nothing here is replayed from a CUDA graph.",
+        "The memory that a training step of an LSTM takes, in tf32. Nothing here is replayed from a CUDA graph.",
         ("sweep=study_memory",),
-        pace_s=2.5,
+        processes=2,
+        pace_s=2,
         alone=True,
         scored=("memory",),
         chart="peak-memory",
@@ -121,16 +126,17 @@ PARTS = (
         "The convolution flags",
         "A convolution's time against cuDNN's workspace limit, and what each flag costs.",
         ("sweep=conv_flags",),
-        pace_s=4,
+        pace_s=2.3,
         alone=True,
         chart="workspace",
     ),
     Part(
         "cpu_vs_gpu",
         "CPU against GPU",
-        "The GPU's speedup over NumPy by size, with and without transfers.",
+        "The GPU's speedup over NumPy by size, with and without transfers. NumPy's products call its BLAS, but its "
+        "convolution copies out every window first, which a tuned CPU library would not.",
         ("sweep=cpu_vs_gpu",),
-        pace_s=1.5,
+        pace_s=1.1,
         alone=True,
     ),
     Part(
@@ -144,7 +150,7 @@ PARTS = (
             "sweep=kernels impl=cudnn impl.algo=standard mode=forward_backward",
         ),
         processes=2,
-        pace_s=1.4,
+        pace_s=0.9,
         scored=("time",),
         baseline="cudnn",
     ),
@@ -154,7 +160,7 @@ PARTS = (
         "auto against the best of cuDNN on ten RNNs that were drawn at random, in fp16 and bf16 and in two modes.",
         ("sweep=random_shapes",),
         processes=2,
-        pace_s=1.4,
+        pace_s=0.9,
         scored=("time",),
         baseline="cudnn",
     ),
@@ -164,7 +170,7 @@ PARTS = (
         "The forward pass of each RNN in DeepBench's training list, in fp16 and with no input projection.",
         ("sweep=study_deepbench_rnn",),
         processes=2,
-        pace_s=1.6,
+        pace_s=1,
         scored=("time",),
         baseline="cudnn",
         deepbench="rnn",
@@ -172,10 +178,11 @@ PARTS = (
     Part(
         "deepbench_conv",
         "DeepBench's convolutions",
-        "The forward pass of each convolution in DeepBench's training list, in fp16.",
+        "The forward pass of each convolution in DeepBench's training list, in fp16. PyTorch times its candidates "
+        "without waiting for other shards to pause, which may make it choose worse.",
         ("sweep=study_deepbench_conv",),
         processes=2,
-        pace_s=1.4,
+        pace_s=1,
         scored=("time",),
         deepbench="conv",
     ),
@@ -196,7 +203,7 @@ PARTS = (
         ("sweep=study_tensorflow_cpu timing.budget_s=0.5",),
         # Times on a CPU differ so much between processes that three would leave most contests tied.
         processes=9,
-        pace_s=2.5,
+        pace_s=1.3,
         alone=True,
         scored=("time", "memory"),
         device="cpu",

@@ -26,7 +26,7 @@ OUTCOMES = LOST, CANNOT, TIED, WON, UNJUDGED = "lost", "we cannot run", "tied", 
 
 @dataclass(frozen=True)
 class Match:
-    """Our best row and theirs in one contest. `lead` is their figure over ours, and `why` says why there is none."""
+    """Our best row and theirs in one contest. `lead` is their figure over ours. `why` explains a loss that it hides."""
 
     figure: Figure
     sides: str
@@ -63,11 +63,12 @@ def _match(figure: Figure, sides: str, ours: Sequence[Row], theirs: Sequence[Row
         return without_lead(CANNOT, f"{ours[0].record.status}: {ours[0].record.reason}")
     if not (mine and rivals) or (figure == "time" and any(is_disturbed(row.record) for row in (*mine, *rivals))):
         return without_lead(UNJUDGED, "")
+    leads = [_lead(mine[0], rival, figure) for rival in rivals]
     paths = mine[0].record.choice.get("paths", ["cuda"])
     if sides == AGAINST_CUDNN and not any(path.startswith("cuda") for path in paths):
-        # auto's time is then cuDNN's or scan's, and would pass for a tie.
-        return without_lead(LOST, f"auto chose {words.listing(paths)} over our kernels.")
-    leads = [_lead(mine[0], rival, figure) for rival in rivals]
+        # auto's time is then cuDNN's or scan's, and would pass for a tie. It still counts towards the mean.
+        why = f"auto chose {words.listing(paths)} over our kernels, which were slower than the time shown."
+        return Match(figure, sides, LOST, mine[0], rivals[0], leads[0].value, why)
     outcome = LOST if any(one.high < 1 for one in leads) else WON if all(one.low > 1 for one in leads) else TIED
     if outcome != LOST and any(has_failed(row.record) for row in theirs):
         # The rival that failed might have been the best.
@@ -117,7 +118,7 @@ def losses(part: Part, matches: Sequence[Match]) -> Grid:
     for match in sorted(matches, key=lambda match: (match.outcome != LOST, match.lead or 1)):
         if match.outcome in (LOST, CANNOT):
             case = match.ours.case
-            gap = f"{words.times(1 / match.lead)} the {match.figure}" if match.lead else ""
+            gap = f"{words.times(1 / match.lead)} the {match.figure}" if match.lead and not match.why else "see below"
             cells = cell(match.ours, match.figure), cell(match.theirs, match.figure)
             lines.append([f"{words.shape(case)}\n{case.dtype}, {case.mode}", gap, *cells])
     reasons = [match.why for match in matches if match.why]

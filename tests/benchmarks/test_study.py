@@ -318,7 +318,7 @@ def test_a_loss_is_never_counted_as_anything_better():
     assert outcomes(ours, one("jax", 2.01)) == [("tied", pytest.approx(1.005))]
     assert outcomes(ours, one("jax", 4), one("torch", status="crashed")) == [("not judged", None)]
     assert outcomes(one("cuda", status="unsupported"), cudnn) == [("we cannot run", None)]
-    assert outcomes(replace(one("auto", 1), choice={"paths": ["cudnn standard"]}), cudnn) == [("lost", None)]
+    assert outcomes(replace(one("auto", 1), choice={"paths": ["cudnn standard"]}), cudnn) == [("lost", 1)]
     assert outcomes(ours, replace(one("jax", 4), notes=[contention.GPU_NOTE])) == [("not judged", None)]
     large = replace(ours, processes=[replace(process, peak_memory_mb=1000) for process in ours.processes])
     assert outcomes(large, one("jax", 4), figure="memory")[0][0] == "lost"

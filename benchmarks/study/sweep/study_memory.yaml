@@ -1,3 +1,4 @@
 defaults: [memory, _self_]
-axes: {mode: train_step}
+# tf32 is stored as fp32 is.
+axes: {mode: train_step, dtype: tf32}
 impls: [cuda, {impl: cudnn, algo: [standard, persist_static]}, jax, torch]

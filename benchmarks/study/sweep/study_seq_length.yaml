@@ -1,5 +1,6 @@
 defaults: [seq_length, _self_]
-axes: {mode: forward_backward}
+# cuDNN's best type, so the hardest test of ours.
+axes: {mode: forward_backward, dtype: fp16}
 impls:
   - {impl: cuda, graph: true}
   - {impl: cudnn, algo: best, graph: true}
