@@ -203,7 +203,7 @@ PARTS = (
         ("sweep=study_tensorflow_cpu timing.budget_s=0.5",),
         # Times on a CPU differ so much between processes that three would leave most contests tied.
         processes=9,
-        pace_s=1.3,
+        pace_s=1,
         alone=True,
         scored=("time", "memory"),
         device="cpu",
