@@ -124,13 +124,13 @@ def _duel(contest: Contest) -> str:
     return f"{words.question(contest.case)}: {fastest.label} takes {_time(fastest)} and {rival.label} {_time(rival)}"
 
 
-def _common(wins: Sequence[Contest], races: Sequence[Contest]) -> str:
-    """What the wins have in common and the other comparisons do not."""
+def _common(some: Sequence[Contest], among: Sequence[Contest]) -> str:
+    """What some contests have in common and the others do not."""
     traits = []
-    for key in wins[0].telling:
-        own, every = ({contest.point.get(key) for contest in group} for group in (wins, races))
+    for key in some[0].telling:
+        own, every = ({contest.point.get(key) for contest in group} for group in (some, among))
         if len(own) == 1 and len(every) > 1:
-            traits.append(words.describe({key: wins[0].point[key]}))
+            traits.append(words.describe({key: some[0].point[key]}))
         elif own != every and key in words.LETTERS and key != "input_size":
             sizes, all_sizes = (sorted(size for size in group if isinstance(size, int)) for group in (own, every))
             if sizes and (sizes[0], sizes[-1]) != (all_sizes[0], all_sizes[-1]):
@@ -152,7 +152,7 @@ def _means(contests: Sequence[Contest], speedups: Speedups) -> Iterator[Finding]
         means = {label: geometric_mean([speedups.of[row] for row in ran]) for label, ran in complete.items()}
         label = max(means, key=lambda label: (means[label].low > 1, means[label].value))
         mean = means[label]
-        basis = f"by geometric mean over {words.count(len(own), 'case')} "
+        basis = f"by geometric mean over {words.count(len(own), 'case')}{_common(own, contests)} "
         basis += f"(interval {words.number(mean.low)} to {words.times(mean.high)})"
         if mean.low > 1:
             yield Finding(f"{label} is {words.times(mean.value)} as fast as {baseline},", f"{basis}.")

@@ -111,6 +111,18 @@ def test_a_mean_over_fewer_cases_is_marked_and_makes_no_headline():
     assert "jax is 2.00× as fast as torch, by geometric mean over 5 cases" in told(records)
 
 
+def test_means_over_two_baselines_say_which_cases_each_covers():
+    races = [("forward", "torch"), ("train_step", "jax")]
+    records = [
+        record(label, ms, seq_length=n, mode=mode)
+        for mode, baseline in races
+        for n in (1, 2, 3)
+        for label, ms in [(baseline, 4), ("cudnn best", 1)]
+    ]
+    for mode, baseline in races:
+        assert f"as fast as {baseline}, by geometric mean over 3 cases, all with {mode} (" in told(records)
+
+
 def test_runs_that_repeat_a_case_stay_apart():
     rows = make_rows({"before": [record("jax", 1), record(ms=2)], "after": [record("jax", 4)]})
     assert {c.setting.source: len(c.rows) for c in find_contests(rows)} == {"before": 2, "after": 1}
