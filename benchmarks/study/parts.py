@@ -73,6 +73,7 @@ PARTS = (
         ("sweep=study_gemm_fusion",),
         pace_s=0.7,
         chart="fusion",
+        baseline="scan gates+graph",
     ),
     Part(
         "persistent",

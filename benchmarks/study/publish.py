@@ -24,8 +24,8 @@ def _write_part(part: Part, results: dict[str, Result], source: Path, folder: Pa
     save_bundle(folder, records)
     copy_environments(records, source, folder)
     write_ledger(folder, Ledger(read_ledger(source).planned, {name: one.entry for name, one in results.items()}))
-    timed = {record.case.impl.name for record in records if record.status == "ok"}
-    baseline = part.baseline if part.baseline in timed else None
+    timed = [record.case for record in records if record.status == "ok"]
+    baseline = part.baseline if any(part.baseline in (case.impl.name, case.label) for case in timed) else None
     write_report({part.name: Run(records)}, folder / "report.html", baseline, compact=True)
 
 

@@ -370,6 +370,17 @@ def test_the_published_pages_link_to_their_charts():
         assert any(link.endswith(".png") for link in links) and all((page.parent / link).is_file() for link in links)
 
 
+PUBLISHED = Path(__file__).parents[2] / "reports/published"
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in PUBLISHED.glob(f"*/{ledger.LEDGER}")))
+def test_each_published_part_opens_whole_and_has_the_cases_that_the_study_would_measure_today(name):
+    run, planned = load_run(PUBLISHED / name), ledger.read_ledger(PUBLISHED / name).planned
+    assert not run.skipped and not any(map(ledger.has_failed, run.records))
+    assert ledger.read_results(PUBLISHED / name).keys() == planned.keys()
+    assert BY_NAME[name].deepbench or planned == ledger.identities(contests_of(name))
+
+
 CSV = "hidden,batch,timesteps,cell\n8,2,3,vanilla\n16,2,3,gru\n"
 HEADER = """std::vector<std::tuple<int, int, int, std::string>> training_set = {
     std::make_tuple(8, 2, 3, "vanilla"),
