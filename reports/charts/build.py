@@ -134,7 +134,7 @@ def scatter(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None
         Panel(", ".join(filter(None, [title, words.count(len(group), "shape")])), own, sorted({m.place for m in own}))
         for title, group, own in zip(titles, groups, filter(None, marks), strict=True)
     ]
-    footnote = "Each mark is one shape. " + _footnote({}, metric, cut)
+    footnote = " ".join(filter(None, ["Each mark is one shape.", *_gaps(contests), _footnote({}, metric, cut)]))
     axis, title = "GFLOP in a forward pass", metric.title("amount of work")
     return Chart("scatter", title, _subtitle(shared, contests), metric.label, panels, axis, metric.ratios, footnote)
 
@@ -179,6 +179,13 @@ def _setup_note(row: Row, metric: Metric) -> str:
     if metric is COMPILE_TIME:
         return ", ".join(compile_notes(row))
     return "warm cache" * (metric is SETUP_TIME and row.figures.cache_warm)
+
+
+def _gaps(contests: Sequence[Contest]) -> list[str]:
+    """Among many marks a missing one cannot be seen, so a series that ran only the easy shapes would look whole."""
+    tried = Counter(row.label for contest in contests for row in contest.rows)
+    timed = Counter(row.label for contest in contests for row in contest.ranked)
+    return [f"{label} ran only {n:,} of {tried[label]:,}." for label, n in timed.items() if n < tried[label]]
 
 
 def _gain(base: Row, row: Row) -> str:

@@ -112,10 +112,12 @@ def _bars(sheet: Sheet, chart: Chart, styles: Mapping[str, Style]) -> None:
             reach = min(max(mark.estimate.high for mark in panel.marks), 1.5 * longest)
             ax = sheet.axes(left + names, sheet.top, width, 0.2 * len(panel.names))
             panels.draw_bars(ax, panel, styles, reach)
-            most_ticks = max(2, min(6, int(width / (text_width(tick_label(float(f"{2 * reach:.2g}"))) + 0.2))))
-            scale = linear_scale(reach * width / (width - figures), most_ticks)
-            ticks = [tick for tick in scale.ticks if (1 - scale.share(tick)) * width > text_width(tick_label(tick)) / 2]
-            panels.apply_scale(ax, ax.xaxis, replace(scale, ticks=ticks))
+            label_width = text_width(tick_label(float(f"{2 * reach:.2g}")))
+            most_ticks = max(2, min(6, int(width / (label_width + 0.2))))
+            top = reach * width / (width - figures)
+            # The last tick stops short of the edge, by half its label.
+            ticks = linear_scale(top * (1 - label_width / 2 / width), most_ticks).ticks
+            panels.apply_scale(ax, ax.xaxis, replace(linear_scale(top, most_ticks), ticks=ticks))
             _name_rows(ax, panel)
             ax.set_xlabel(chart.value_label)
         sheet.top += 0.2 * max(len(panel.names) for panel in row) + FOOT

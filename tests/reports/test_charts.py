@@ -157,6 +157,14 @@ def test_no_text_overlaps_or_leaves_the_figure(records, title):
     assert [(a, b) for (a, first), (b, second) in itertools.combinations(boxes, 2) if first.overlaps(second)] == []
 
 
+@pytest.mark.parametrize("ms", [0.2, 0.6])
+def test_bars_in_a_narrow_panel_have_a_tick_beside_zero(ms):
+    rivals = ("cudnn standard+stepwise", "jax")
+    records = [record(label, ms, device="gpu", mode=mode, batch_size=50) for mode in MODES for label in rivals]
+    axes = figure_of(records, "Samples per second").axes
+    assert min(len(ax.get_xticks()) for ax in axes) >= 2
+
+
 def test_two_sizes_far_apart_are_not_joined_by_a_line():
     charts = charts_of(grid(PAIR, batch_size=[1, 262144]))
     assert {chart.title.split()[0]: chart.form for chart in charts[:2]} == {"Speedup": "dots", "Time": "bars"}

@@ -113,6 +113,15 @@ def test_a_hundred_shapes_are_all_on_one_panel_and_the_extremes_are_named(hundre
     assert (extremes.rows[0][-1], extremes.rows[-1][-1]) == (words.times(max(ratios)), words.times(min(ratios)))
 
 
+def test_a_long_list_says_who_ran_only_some_of_its_shapes(hundred_shapes):
+    ours = [one for one in hundred_shapes if one.case.impl.name == "cudnn"]
+    refused = [replace(one, status="unsupported", processes=[], reason="Too large.") for one in ours[:60]]
+    records = [*refused, *ours[60:], *(one for one in hundred_shapes if one.case.impl.name != "cudnn")]
+    for title in ("Speedup", "Time"):
+        assert charts_of(records, title)[0].footnote == "Each mark is one shape. cudnn ran only 40 of 100."
+        assert charts_of(hundred_shapes, title)[0].footnote == "Each mark is one shape."
+
+
 def test_a_large_grid_is_still_drawn_along_its_axes():
     records = grid(["jax"], hidden_size=range(1, 9), seq_length=range(1, 7))
     assert {chart.form for chart in charts_of(records, "Time")} == {"lines"}
