@@ -1,5 +1,5 @@
 defaults: [seq_length, _self_]
-# cuDNN's best type, so the hardest test of ours.
+# cuDNN's fastest type. The part `kernels` has the others.
 axes: {mode: forward_backward, dtype: fp16}
 impls:
   - {impl: cuda, graph: true}
