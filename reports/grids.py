@@ -84,7 +84,8 @@ def compile_and_rate(contests: Sequence[Contest]) -> Iterator[Grid]:
     if not 1 < len(races) <= MAX_SIDE_BY_SIDE or not any(len(contest.ranked) > 1 for contest in races):
         return
     keys = dict.fromkeys(key for contest in races for key in contest.telling)
-    varying = [key for key in keys if key in differing_keys(races)]
+    differing = differing_keys(races)
+    varying = [key for key in keys if key in differing]
     names = [words.describe({key: contest.point.get(key) for key in varying}) for contest in races]
     by_label = [{row.label: row for row in contest.rows} for contest in races]
     labels = dict.fromkeys(row.label for contest in races for row in contest.ranked)

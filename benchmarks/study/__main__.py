@@ -4,13 +4,13 @@ import argparse
 import math
 import os
 import re
-import signal
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from layerbench.cli import INTERRUPTED
+from layerbench.cli.stopping import sigterm_interrupts
 from layerbench.harness.errors import UsageError, suggest
 from layerbench.harness.expand import RunPlan
 from layerbench.harness.folders import locked
@@ -93,9 +93,9 @@ def _study(arguments: Sequence[str] | None, study: Sequence[Part]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None, study: Sequence[Part] = PARTS) -> int:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return _study(arguments, study)
+        with sigterm_interrupts():
+            return _study(arguments, study)
     except UsageError as error:
         print(error, file=sys.stderr)
         return 2
@@ -105,8 +105,6 @@ def main(arguments: Sequence[str] | None = None, study: Sequence[Part] = PARTS) 
     except KeyboardInterrupt:
         print("\nInterrupted. To go on, run the same command again.", file=sys.stderr)
         return INTERRUPTED
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 if __name__ == "__main__":

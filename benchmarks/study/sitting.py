@@ -105,9 +105,8 @@ def _unavailable(works: Sequence[Work]) -> dict[Part, str]:
         return {part: why for part, keys in needs.items() for key in keys if (why := servers.probe(*key).reason)}
 
 
-def _report(work: Work, folder: Path) -> bool:
+def _report(work: Work, results: dict[str, Result]) -> bool:
     """Whether no case failed."""
-    results = read_results(folder)
     records = [record for result in results.values() for record in result.records]
     failed, disturbed = list(filter(has_failed, records)), sum(map(is_disturbed, records))
     line = f"{work.part.name}: {len(results)} of {words.count(len(work.contests), 'contest')} measured."
@@ -140,8 +139,9 @@ def sit(parts: Sequence[Part], settings: Settings) -> int:
             print(f"Measuring {names} ({size}) ", end="", flush=True)
             sound &= shards.measure(stage, settings.deadline, settings.commit)
             print(f" {time.monotonic() - started:.0f} s", flush=True)
+    results = {work.part: read_results(settings.out / work.part.name) for work in works}
     for work in works:
-        sound &= _report(work, settings.out / work.part.name)
-    if any(len(read_results(settings.out / work.part.name)) < len(work.contests) for work in works):
+        sound &= _report(work, results[work.part])
+    if any(len(results[work.part]) < len(work.contests) for work in works):
         print("To go on, run the same command again.")
     return 3 if not works else 0 if sound else 1

@@ -1,11 +1,11 @@
 """The command line. Each command's module is imported only when it runs, so that `--help` is instant."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from layerbench.cli.stopping import drop_output
 from layerbench.harness.errors import UsageError
 
 COMMANDS = {
@@ -40,6 +40,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # The reader, such as `head`, has gone. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        drop_output()
         return PIPE_CLOSED

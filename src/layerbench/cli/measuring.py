@@ -1,6 +1,5 @@
 """What `run` and `replay` share: measuring a plan under a progress bar, naming the winners and writing the report."""
 
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from rich.console import Console
 from layerbench.cli import INTERRUPTED
 from layerbench.cli.inputs import name_skipped
 from layerbench.cli.progress import progress_bar
+from layerbench.cli.stopping import sigterm_interrupts
 from layerbench.harness import contention
 from layerbench.harness.case import Case
 from layerbench.harness.cluster import launch
@@ -45,11 +45,10 @@ def headline(plan: RunPlan, pending: Sequence[Case]) -> str:
 
 
 def _measure(plan: RunPlan, folder: Path, how_to_resume: str) -> int | None:
-    """An exit code, unless the run went to its end. A batch system's SIGTERM is taken as Ctrl-C."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """An exit code, unless the run went to its end."""
     failures: list[str] = []
     try:
-        with progress_bar(wanted=not plan.in_process) as progress:
+        with sigterm_interrupts(), progress_bar(wanted=not plan.in_process) as progress:
             if plan.launcher:
                 failures = launch(plan, folder, progress)
             else:
@@ -60,8 +59,6 @@ def _measure(plan: RunPlan, folder: Path, how_to_resume: str) -> int | None:
         if plan.in_process:
             raise
         raise UsageError(f"The run stopped: {error}. Mend that, then {how_to_resume}.") from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     for line in failures:
         print(line, file=sys.stderr)
     return 1 if failures else None

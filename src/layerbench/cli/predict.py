@@ -1,7 +1,6 @@
 """`layerbench predict`."""
 
 import argparse
-import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from layerbench.cli import COMMANDS
 from layerbench.cli.model_files import add_model_arguments, need_apart, read_network
+from layerbench.cli.stopping import drop_output
 from layerbench.harness.errors import UsageError
 
 if TYPE_CHECKING:
@@ -151,8 +151,7 @@ def main(arguments: Sequence[str]) -> int:
         _run(options)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        drop_output()
     except ValueError as error:
         raise UsageError(str(error)) from None
     except MemoryError:
