@@ -15,23 +15,21 @@ from typing import Any
 
 from layerbench.impls import layers
 from layerbench.impls.layers import RNN, Conv, Layer, Network
+from layerbench.models.shapes import MAX_LAYERS, SampleShape, batched
 
 DERIVED_KEYS = ("architecture", "layer_names")
 """The keys of `workload=file` that come from the file."""
 SIZE_KEYS = {1: ("input_size",), 2: ("seq_length", "input_size"), 3: ("height", "width", "input_size")}
 """By the number of a sample's axes, the key that gives each one's size."""
 MAX_CHARACTERS = 100_000
-MAX_STACKED = 10_000
 MAX_NUMBER = 1 << 40
-
-Sample = tuple[int | None, ...]
 
 
 def _text(value: Any) -> str:
     return f"[{','.join(map(_text, value))}]" if isinstance(value, tuple | list) else str(value)
 
 
-def write_architecture(sample_shape: Sample, chain: Sequence[Layer]) -> str:
+def write_architecture(sample_shape: SampleShape, chain: Sequence[Layer]) -> str:
     calls = [f"Input({','.join(map(str, sample_shape))})"]
     for layer in chain:
         assert dataclasses.is_dataclass(layer)
@@ -67,7 +65,7 @@ def _unreadable(error: Exception) -> ValueError:
 
 
 @lru_cache(maxsize=64)
-def read_architecture(text: str) -> tuple[Sample, tuple[Layer, ...]]:
+def read_architecture(text: str) -> tuple[SampleShape, tuple[Layer, ...]]:
     """Raises ValueError, with advice."""
     try:
         if len(text) > MAX_CHARACTERS:
@@ -78,8 +76,8 @@ def read_architecture(text: str) -> tuple[Sample, tuple[Layer, ...]]:
         if name != "Input" or len(sample) not in SIZE_KEYS or not all(type(size) is int for size in sizes):
             raise ValueError("it does not start with an Input of one to three sizes")
         chain = tuple(_layer(*call) for call in calls)
-        if sum(layer.num_layers for layer in chain if isinstance(layer, RNN)) > MAX_STACKED:
-            raise ValueError(f"it stacks over {MAX_STACKED:,} recurrent layers")
+        if sum(layer.num_layers for layer in chain if isinstance(layer, RNN)) > MAX_LAYERS:
+            raise ValueError(f"it stacks over {MAX_LAYERS:,} recurrent layers")
         return tuple(sample), chain
     except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError) as error:
         raise _unreadable(error) from None
@@ -88,8 +86,8 @@ def read_architecture(text: str) -> tuple[Sample, tuple[Layer, ...]]:
 def network_from_values(values: Mapping[str, Any]) -> Network:
     """The network of a `file` workload whose architecture and sizes have been filled in."""
     sample, chain = read_architecture(values["architecture"])
-    sizes, batch = [values[key] for key in SIZE_KEYS[len(sample)]], values["batch_size"]
-    network = Network((sizes[0], batch, sizes[1]) if len(sizes) == 2 else (batch, *sizes), chain)
+    sizes = tuple(values[key] for key in SIZE_KEYS[len(sample)])
+    network = Network(batched(sizes, values["batch_size"]), chain)
     try:
         network.check()
     except TypeError as error:

@@ -18,7 +18,7 @@ from layerbench.impls.engine.optimizers import OPTIMIZERS
 from layerbench.impls.files import write_atomically
 from layerbench.impls.layers import Layer, prefixed, under
 from layerbench.models.checkpoint import Checkpoint, Loss, TrainingState
-from layerbench.models.shapes import network_for, weight_mismatch
+from layerbench.models.shapes import MAX_LAYERS, network_for, weight_mismatch
 from layerbench.models.stored import Location, ModelFileError, StoredNetwork
 
 FORMAT_VERSION = 1
@@ -26,8 +26,6 @@ KEY = "layerbench"
 """Of the JSON, in the metadata."""
 MOMENTS = "optimizer."
 """The prefix of the arrays that are not weights."""
-MAX_LAYERS = 10_000
-"""Counting each level of a stacked RNN."""
 LAYERS: dict[str, type[Layer]] = {
     kind.__name__: kind
     for kind in (

@@ -11,6 +11,8 @@ from layerbench.impls.layers import RNN, GlobalPool, LastStep, Layer, Network, R
 SampleShape = tuple[int | None, ...]
 ANY_SIZE = 720720
 """Stands for a free size: longer than any window, and divided by every number up to 16."""
+MAX_LAYERS = 10_000
+"""Of a network that is read from a file, counting each level of a stacked RNN."""
 
 
 def batched(sample: Shape, batch: int) -> Shape:

@@ -167,14 +167,14 @@ def offered_plans(work: Work, flags: Flags, target: Target, only: str | None = N
         return
     graph.deselect_numeric_notes([getattr(module.numerical_note, note) for note in barred_notes(work.dtype, flags)])
     graph.deselect_workspace_greater_than(flags.workspace_bytes)
-    seen, compiled = set[str](), 0
+    barred, seen, compiled = _barred_engines(work), set[str](), 0
     for index in range(graph.get_execution_plan_count()):
         name = graph.get_plan_name_at_index(index)
         compiles = module.behavior_note.RUNTIME_COMPILATION in graph.get_behavior_notes_for_plan_at_index(index)
         if name in seen or only not in (None, name) or (compiles and compiled == MAX_COMPILED):
             continue
         seen.add(name)
-        if name.partition("_")[0] in _barred_engines(work):
+        if name.partition("_")[0] in barred:
             continue
         size = None
         with suppress(*_refusals()):

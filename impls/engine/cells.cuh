@@ -1,4 +1,4 @@
-// One hidden unit's step, forward and backward, for the cell that -DCELL names. The formulas are those of layers.py.
+// One hidden unit's step, forward and backward, for the cell that -DCELL names. layers/rnn.py has the formulas.
 // `Math` supplies the activations.
 #define LSTM 0
 #define GRU 1

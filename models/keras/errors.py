@@ -3,7 +3,6 @@
 MAX_BYTES = 2 << 30
 """Of an archive when unpacked, and of a model's weights."""
 MAX_CONFIG_BYTES = 16 << 20
-MAX_LAYERS = 10_000
 MAX_NESTING = 32
 MAX_HDF5_OBJECTS = 200_000
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
-from layerbench.models.keras.errors import MALFORMED, MAX_LAYERS, MAX_NESTING, Refusal, shown
+from layerbench.models.keras.errors import MALFORMED, MAX_NESTING, Refusal, shown
 from layerbench.models.keras.node import Node, Place, is_from_keras, name_of, unwrapped
+from layerbench.models.shapes import MAX_LAYERS
 
 MODELS = ("Sequential", "Functional", "Model")
 ONLY_CHAINS = "Only a chain of layers can be read: run this model in Keras."
