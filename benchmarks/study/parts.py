@@ -107,7 +107,7 @@ PARTS = (
         "Training mnist_cnn and running blur_mlp in tf32, each at a small and a large batch.",
         ("sweep=networks",),
         pace_s=3.5,
-        # JAX and PyTorch choose their convolutions by timing them, and do not wait for their turn.
+        # JAX chooses its convolutions by timing them, and does not wait for its turn.
         alone=True,
         scored=("time",),
     ),
@@ -179,8 +179,7 @@ PARTS = (
     Part(
         "deepbench_conv",
         "DeepBench's convolutions",
-        "The forward pass of each convolution in DeepBench's training list, in fp16. PyTorch times its candidates "
-        "without waiting for other shards to pause, which may make it choose worse.",
+        "The forward pass of each convolution in DeepBench's training list, in fp16.",
         ("sweep=study_deepbench_conv",),
         processes=2,
         pace_s=1,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn import functional
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem, Unsupported
 from layerbench.impls.dtypes import DType, HostArray, host_type
 from layerbench.impls.layers import RNN, Conv, Shape, prefixed, under
+from layerbench.impls.sharing import alone
 from layerbench.impls.sites import sequence_names, sites, swapped
 from layerbench.impls.torch.part import Part, channels_last, zeros
 from layerbench.impls.torch.parts import make_parts
@@ -105,9 +107,11 @@ class _Modules(Prepared):
         return swapped(shape) if self._batch_first and name in self._sequences else shape
 
     def _warm_up(self) -> None:
-        for _ in range(WARM_UP_STEPS):
-            self._work()
-        torch.cuda.synchronize()
+        # cudnn.benchmark times its plans in the first step.
+        with alone() if self._tunes_convolutions else nullcontext():
+            for _ in range(WARM_UP_STEPS):
+                self._work()
+            torch.cuda.synchronize()
         if self._tunes_convolutions:
             # cudnn.benchmark has tried plans with large workspaces, which later steps do not need.
             torch.cuda.empty_cache()

@@ -3,7 +3,12 @@
 import multiprocessing
 import time
 
+import pytest
+
+from layerbench.impls.base import Problem
+from layerbench.impls.layers import Conv2D, Dense, Network
 from layerbench.impls.sharing import alone, had_company, holding_cores, sharing
+from support.isolated import Subject, pytorchs_first_calls
 from support.runs import eventually
 
 
@@ -96,3 +101,14 @@ def test_runs_wait_for_each_other_if_they_have_any_core_in_common(tmp_path, monk
         assert (apart.exitcode, overlapping.exitcode) == (0, None)
     overlapping.join(30)
     assert (overlapping.exitcode, flag.exists()) == (0, False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("graph", [False, True])
+def test_pytorch_has_the_gpu_alone_to_choose_its_convolutions_and_for_nothing_else(graph):
+    subject = Subject("torch.Torch", "torch", "gpu", {"graph": graph})
+    convolution, dense = Network((2, 8, 8, 3), (Conv2D(4, (3, 3)),)), Network((2, 8), (Dense(4),))
+    calls = subject.call(pytorchs_first_calls, Problem(convolution, "fp32", "forward", "gpu"))
+    assert calls[:2] == ["alone", "conv"]
+    assert calls.count("shared") == 1
+    assert subject.call(pytorchs_first_calls, Problem(dense, "fp32", "forward", "gpu")) == []

@@ -5,8 +5,10 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 
@@ -74,3 +76,24 @@ def run_steps(subject, problem, weights, inputs, steps=1):
         prepared.wait()
         results.append({name: value.copy() for name, value in prepared.results().items()})
     return results
+
+
+def pytorchs_first_calls(subject, problem):
+    """In order, as it prepares: "alone" and "shared" when it takes and leaves the GPU, and "conv" for a convolution."""
+    import torch
+
+    calls, convolve = [], torch.nn.functional.conv2d
+
+    @contextmanager
+    def alone():
+        calls.append("alone")
+        yield
+        calls.append("shared")
+
+    def conv2d(*arguments, **keywords):
+        calls.append("conv")
+        return convolve(*arguments, **keywords)
+
+    with mock.patch("layerbench.impls.torch.alone", alone), mock.patch("torch.nn.functional.conv2d", conv2d):
+        subject.prepare(problem)
+    return calls
