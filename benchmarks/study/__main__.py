@@ -69,7 +69,7 @@ def _dry_run(parts: Sequence[Part], settings: Settings) -> None:
         line(part.name, *figures[:-1], f"{work.minutes:.1f}")
         totals = [total + figure for total, figure in zip(totals, figures, strict=True)]
     line("all", *(f"{total:.0f}" for total in totals))
-    print("Processes are the timed ones left, at most. Minutes are a guess, for an H200, 16 cores and 24 shards.")
+    print("Processes are the timed ones left, at most. Minutes are a guess, for an H100, 16 cores and 24 shards.")
 
 
 def _study(arguments: Sequence[str] | None, study: Sequence[Part]) -> int:

@@ -12,6 +12,7 @@ from layerbench.reports.contests import grouped
 
 Figure = Literal["time", "memory"]
 Contests = dict[str, list[Case]]
+JAX_IN_COMPANY = "JAX chose its kernels while other shards were at work, which may have cost it."
 BUDGET = "timing.budget_s=0.15"
 """Times vary more between processes than within one, so a process samples briefly. A part may set its own."""
 
@@ -23,7 +24,7 @@ class Part:
     A part is measured `alone`, by one shard, if company would change a figure that it is there for. `scored` names the
     figures in which every rival is at its best, so that wins and losses may be counted. `chart` is a word in the name
     of the chart for the index, and `baseline` the report's, if not the usual one. `pace_s` guesses the seconds that
-    a timed process adds, with its share of the references, searches and compiling, on an H200 with 16 cores and
+    a timed process adds, with its share of the references, searches and compiling, on an H100 with 16 cores and
     24 shards.
     """
 
@@ -62,7 +63,7 @@ PARTS = (
         "from the host.",
         ("sweep=study_gru_table",),
         processes=2,
-        pace_s=7,
+        pace_s=8,
         alone=True,
         chart="samples",
     ),
@@ -86,19 +87,19 @@ PARTS = (
     Part(
         "seq_length",
         "Speedup by sequence length",
-        "An LSTM and a GRU from 16 to 1,024 steps, forward and backward in fp16.",
+        f"An LSTM and a GRU from 16 to 1,024 steps, forward and backward in fp16. {JAX_IN_COMPANY}",
         ("sweep=study_seq_length",),
         processes=2,
-        pace_s=1,
+        pace_s=1.6,
         scored=("time",),
     ),
     Part(
         "hidden_size",
         "Speedup by hidden size",
-        "An LSTM and a GRU from hidden size 64 to 1,024, forward and backward in fp16.",
+        f"An LSTM and a GRU from hidden size 64 to 1,024, forward and backward in fp16. {JAX_IN_COMPANY}",
         ("sweep=study_hidden_size",),
         processes=2,
-        pace_s=1,
+        pace_s=1.6,
         scored=("time",),
     ),
     Part(
@@ -106,7 +107,7 @@ PARTS = (
         "The two networks",
         "Training mnist_cnn and running blur_mlp in tf32, each at a small and a large batch.",
         ("sweep=networks",),
-        pace_s=3.5,
+        pace_s=2.7,
         # JAX chooses its convolutions by timing them, and does not wait for its turn.
         alone=True,
         scored=("time",),
@@ -117,7 +118,7 @@ PARTS = (
         "The memory that a training step of an LSTM takes, in tf32. Nothing here is replayed from a CUDA graph.",
         ("sweep=study_memory",),
         processes=2,
-        pace_s=2,
+        pace_s=2.5,
         alone=True,
         scored=("memory",),
         chart="peak-memory",
@@ -182,7 +183,7 @@ PARTS = (
         "The forward pass of each convolution in DeepBench's training list, in fp16.",
         ("sweep=study_deepbench_conv",),
         processes=2,
-        pace_s=1,
+        pace_s=0.65,
         scored=("time",),
         deepbench="conv",
     ),

@@ -8,6 +8,7 @@ entrants:
   - {impl: scan, only: [recurrent, cpu]}
   - {impl: tensorflow, xla: [false, true]}
   - jax
+  - {impl: jax, unroll: 8, only: [recurrent, gpu]}
   - torch
   - {impl: torch, graph: true, only: gpu}
   - numpy

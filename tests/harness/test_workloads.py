@@ -97,7 +97,7 @@ def test_each_kind_of_network_has_its_own_race(model):
         return {case.label for case in expand([*overrides, "device=gpu"]).cases}
 
     shared = {"cuda graph", "tensorflow", "tensorflow xla", "jax", "torch", "torch graph", "numpy"}
-    recurrent = {"cudnn best+graph", "cudnn standard", "scan full+graph"}
+    recurrent = {"cudnn best+graph", "cudnn standard", "scan full+graph", "jax unroll8"}
     assert labels("workload=rnn") == labels(f"workload.path={model('gru.h5')}") == shared | recurrent
     assert labels("workload=mnist_cnn") == shared | {"cudnn", "cudnn exhaustive_search+graph"}
 
