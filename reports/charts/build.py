@@ -123,6 +123,8 @@ def scatter(groups: Sequence[Sequence[Contest]], metric: Metric) -> Chart | None
     values, cut = _fastest_series(contests, _read(contests, metric, _any), MAX_DOTS)
     # The baseline is the rule at 1.
     values = {row: v for row, v in values.items() if not (metric.ratios and v == Estimate.exactly(1.0))}
+    # Intervals are not drawn, and must not stretch the axis.
+    values = {row: Estimate.exactly(v.value) for row, v in values.items()}
     marks = [
         [Mark(row.label, work[c], values[row]) for c in group for row in c.ranked if row in values] for group in groups
     ]

@@ -111,6 +111,7 @@ def test_a_hundred_shapes_are_all_on_one_panel_and_the_extremes_are_named(hundre
     (extremes,) = lists.extremes(contests, find_speedups(contests))
     ratios = [mark.estimate.value for mark in panel.marks]
     assert (extremes.rows[0][-1], extremes.rows[-1][-1]) == (words.times(max(ratios)), words.times(min(ratios)))
+    assert all(mark.estimate.low == mark.estimate.high for mark in panel.marks)
 
 
 def test_a_long_list_says_who_ran_only_some_of_its_shapes(hundred_shapes):
