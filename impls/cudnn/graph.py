@@ -25,8 +25,9 @@ Target = Mapping[str, Any]
 """The frontend's keywords for the device to plan for: a `handle`, or with no GPU a `device_property`."""
 
 TYPES: dict[DType, str] = {"fp64": "DOUBLE", "fp32": "FLOAT", "tf32": "FLOAT", "fp16": "HALF", "bf16": "BFLOAT16"}
+NARROW_SUMS = "REDUCED_PRECISION_REDUCTION"
 INEXACT = (
-    *("DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION", "FFT"),
+    *("DOWN_CONVERT_INPUTS", NARROW_SUMS, "FFT"),
     *("WINOGRAD", "WINOGRAD_TILE_4x4", "WINOGRAD_TILE_6x6", "WINOGRAD_TILE_13x13"),
 )
 """The numerical notes of plans that may lose more digits than their type's bound allows."""
@@ -35,6 +36,8 @@ UNMARKED_INEXACT = ("eng17",)
 """In cuDNN 9.19 this weight gradient has none of those notes, yet is off by 2e-3 on a 5 × 5 kernel in float32."""
 EVEN_PADDING_ONLY = ("eng1", "eng20")
 """And these accept a weight gradient whose two sides are padded differently, and get it wrong."""
+FIRST_LAYER_ENGINE = "eng63"
+"""This one is for an image's first layer. It has the note of narrow sums, yet its forward pass sums in float32."""
 MAX_COMPILED = 2
 """Of the plans that cuDNN compiles when they are built, at about a second each, only the first few are offered."""
 
@@ -153,20 +156,27 @@ def _barred_engines(work: Work) -> tuple[str, ...]:
     return UNMARKED_INEXACT + (EVEN_PADDING_ONLY if work.window.before != work.window.after else ())
 
 
+def _planned(work: Work, flags: Flags, target: Target, excused: str = "") -> Any:
+    """The graph with its list of plans, of which it refuses to build those with a barred note that is not `excused`."""
+    module, graph = frontend(), _describe(work, target)
+    modes = ("A", "B", "FALLBACK") if flags.exhaustive_search else ("A", "FALLBACK")
+    graph.create_execution_plans([getattr(module.heur_mode, mode) for mode in modes])
+    notes = [note for note in barred_notes(work.dtype, flags) if note != excused]
+    graph.deselect_numeric_notes([getattr(module.numerical_note, note) for note in notes])
+    graph.deselect_workspace_greater_than(flags.workspace_bytes)
+    return graph
+
+
 def offered_plans(work: Work, flags: Flags, target: Target, only: str | None = None) -> Iterator[ConvPlan]:
     """The plans that the flags and the type allow, or the one of this name, in the order of cuDNN's heuristic.
 
     Each is built as it is asked for.
     """
     module = frontend()
-    modes = ("A", "B", "FALLBACK") if flags.exhaustive_search else ("A", "FALLBACK")
     try:
-        graph = _describe(work, target)
-        graph.create_execution_plans([getattr(module.heur_mode, mode) for mode in modes])
+        graph = _planned(work, flags, target)
     except _refusals():
         return
-    graph.deselect_numeric_notes([getattr(module.numerical_note, note) for note in barred_notes(work.dtype, flags)])
-    graph.deselect_workspace_greater_than(flags.workspace_bytes)
     barred, seen, compiled = _barred_engines(work), set[str](), 0
     for index in range(graph.get_execution_plan_count()):
         name = graph.get_plan_name_at_index(index)
@@ -174,12 +184,15 @@ def offered_plans(work: Work, flags: Flags, target: Target, only: str | None = N
         if name in seen or only not in (None, name) or (compiles and compiled == MAX_COMPILED):
             continue
         seen.add(name)
-        if name.partition("_")[0] in barred:
+        if (engine := name.partition("_")[0]) in barred:
             continue
-        size = None
+        owner, size = graph, None
         with suppress(*_refusals()):
-            graph.build_plan_at_index(index)
-            size = graph.get_workspace_size_plan_at_index(index)
+            if (engine, work.kind) == (FIRST_LAYER_ENGINE, "forward"):
+                # Notes are barred for a whole graph, so this plan gets one of its own, with the same list.
+                owner = _planned(work, flags, target, NARROW_SUMS)
+            owner.build_plan_at_index(index)
+            size = owner.get_workspace_size_plan_at_index(index)
         if size is not None and size <= flags.workspace_bytes:
             compiled += compiles
-            yield ConvPlan(work, name, size, graph, index)
+            yield ConvPlan(work, name, size, owner, index)

@@ -100,6 +100,10 @@ def test_an_overflow_of_the_persistent_batch_norm_is_reported(graph):
         (replace(SINGLE["conv_same_strided"], layers=(*SINGLE["conv_same_strided"].layers, RELU)), "fp16"),
         (net((8, 28, 28, 64), Conv2D(64, 5, padding=2)), "fp32"),
         (SINGLE["conv_grouped"], "tf32"),
+        # These are offered the engine for an image's first layer.
+        (net((8, 108, 108, 3), Conv2D(64, 7, 2, padding=3)), "fp16"),
+        (net((8, 108, 108, 3), Conv2D(64, 3, 2, padding=1)), "fp16"),
+        (net((1, 33, 47, 4), Conv2D(64, 7, 2)), "fp16"),
     ],
 )
 def test_any_plan_that_a_search_could_choose_is_right(network, dtype, monkeypatch):

@@ -16,7 +16,7 @@ from layerbench.impls.check import verify
 from layerbench.impls.cudnn import Cudnn, conv, planning
 from layerbench.impls.cudnn.batch_norm import FP_OVERFLOW, OVERFLOW, CudnnBatchNorm
 from layerbench.impls.cudnn.flags import MIB, Flags
-from layerbench.impls.cudnn.graph import Work, offered_plans
+from layerbench.impls.cudnn.graph import FIRST_LAYER_ENGINE, Work, offered_plans
 from layerbench.impls.cudnn.legacy import Refused, as_image
 from layerbench.impls.engine.op import Setting
 from layerbench.impls.examples import make_example
@@ -121,6 +121,15 @@ def test_sums_in_16_bits_are_never_offered(monkeypatch):
     work = Work("weight gradient", FEATURES, 64, 1, "fp16")
     assert (narrow := names_with_note(work, "REDUCED_PRECISION_REDUCTION", monkeypatch))
     assert not narrow & set(names(work))
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+def test_the_engine_for_an_images_first_layer_is_offered_only_forward(exhaustive):
+    work = Work("forward", Conv2D(64, 7, 2, padding=3).window((16, 224, 224, 3)), 64, 1, "fp16")
+    plan = next(offered_plans(work, Flags(exhaustive_search=exhaustive), h100()))
+    assert plan.name == plan.graph.get_plan_name_at_index(plan.index) == FIRST_LAYER_ENGINE
+    assert FIRST_LAYER_ENGINE not in names(work, workspace_limit_mb=0)
+    assert FIRST_LAYER_ENGINE not in names(replace(work, kind="weight gradient"))
 
 
 def test_deterministic_leaves_out_exactly_the_plans_that_are_not(monkeypatch):
