@@ -60,7 +60,7 @@ PARTS = (
         "gru_table",
         "The GRU table",
         "Compile seconds and samples a second over 500 batches of a large GRU in fp32, with every kernel launched "
-        "from the host.",
+        "from the host. Our own RNN kernels are in the kernel grid, and not here.",
         ("sweep=study_gru_table",),
         processes=2,
         pace_s=8,
@@ -180,7 +180,8 @@ PARTS = (
     Part(
         "deepbench_conv",
         "DeepBench's convolutions",
-        "The forward pass of each convolution in DeepBench's training list, in fp16.",
+        "The forward pass of each convolution in DeepBench's training list, in fp16. In the records of commit "
+        "e7034ca0, cudnn lacks an engine that two shapes are offered, and is unfairly slow on the 7 × 7 kernel.",
         ("sweep=study_deepbench_conv",),
         processes=2,
         pace_s=0.65,
