@@ -6,11 +6,11 @@ import numpy as np
 
 from layerbench.impls.base import Arrays, Device
 from layerbench.impls.dtypes import HostArray, host_type
-from layerbench.impls.engine.rounding import next_power_of_two
+from layerbench.impls.engine.rounding import next_power_of_two, power_of_two_up_to
 from layerbench.impls.layers import Network
 from layerbench.models.runtime import Runtime
 from layerbench.models.samples import Column, to_host
-from layerbench.models.shapes import has_padded_output, power_of_two_up_to, sample_of
+from layerbench.models.shapes import has_padded_output, sample_of
 from layerbench.models.steps import Step
 
 BATCH_VALUES = {"cpu": 1 << 20, "gpu": 1 << 24}

@@ -10,9 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from layerbench.impls.dtypes import HostArray
+from layerbench.impls.engine.rounding import power_of_two_up_to
 from layerbench.impls.layers import Embedding, Shape
 from layerbench.models import images, npy
-from layerbench.models.shapes import SampleShape, fits, loosened, may_be_one_sample, network_for, power_of_two_up_to
+from layerbench.models.shapes import SampleShape, fits, loosened, may_be_one_sample, network_for
 from layerbench.models.stored import StoredNetwork
 from layerbench.models.tables import read_table
 

@@ -68,11 +68,6 @@ def may_be_one_sample(shape: Shape, wanted: SampleShape) -> bool:
     return len(wanted) > 1 and wanted[-2] is None and wanted[-1] == 1 and fits(shape, wanted)
 
 
-def power_of_two_up_to(count: int) -> int:
-    """The largest, and at least 1."""
-    return 1 << (max(1, count).bit_length() - 1)
-
-
 def weight_mismatch(shapes: dict[str, Shape], weights: Arrays) -> str | None:
     """The first way in which these weights are not the ones wanted."""
     for name, shape in shapes.items():

@@ -17,7 +17,7 @@ from layerbench.impls.engine.driver import Options
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.nvrtc import Defines
 from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Tensors
-from layerbench.impls.engine.rounding import divide_up
+from layerbench.impls.engine.rounding import divide_up, power_of_two_up_to
 from layerbench.impls.layers import Conv
 
 Kernel = Rung | Literal["best"]
@@ -56,7 +56,7 @@ class Launch:
     @property
     def adders(self) -> int:
         """The threads that share one result's partial sums: a power of two that leaves each eight or more."""
-        return min(32, 1 << (max(self.tiling.splits // 8, 1).bit_length() - 1))
+        return min(32, power_of_two_up_to(self.tiling.splits // 8))
 
     @property
     def partial_sums(self) -> int:
