@@ -1,12 +1,26 @@
-"""Whether cuDNN really runs a persistent kernel. It accepts some requests and then runs its standard algorithm."""
+"""Whether cuDNN's persistent algorithms really persist. It accepts some requests that they cannot meet."""
 
 from dataclasses import replace
 
+from layerbench.impls.base import Problem
 from layerbench.impls.cudnn.rnn import CudnnRnn
-from layerbench.impls.engine.driver import Graph
+from layerbench.impls.dtypes import ITEM_BYTES
+from layerbench.impls.engine import driver
 from layerbench.impls.engine.op import Tensors
+from layerbench.impls.layers import RNN
 
 MIN_STEPS = 2
+REGISTER_BYTES = 4
+
+
+def overflows_registers(problem: Problem) -> bool:
+    """Whether a recurrent matrix is larger than all of the GPU's registers.
+
+    persist_dynamic then spills it to memory, and may compile for minutes. So searches leave that algorithm out.
+    """
+    sizes = [layer.gates * layer.hidden_size**2 for layer in problem.network.layers if isinstance(layer, RNN)]
+    registers = driver.attribute("multiprocessors") * driver.attribute("registers")
+    return max(sizes, default=0) * ITEM_BYTES[problem.dtype] > registers * REGISTER_BYTES
 
 
 def _shortened(tensors: Tensors, steps: int) -> Tensors:
@@ -24,5 +38,6 @@ def stepping_passes(op: CudnnRnn, tensors: Tensors) -> list[str]:
     passes = {"forward": [list(op.forward(one)) for one in both]}
     if op.setting.training:
         passes["backward"] = [[op.backward_data(one)] for one in both]
-    counts = {name: [Graph(op.backend.stream, calls).node_count() for calls in pair] for name, pair in passes.items()}
+    stream = op.backend.stream
+    counts = {name: [driver.Graph(stream, calls).node_count() for calls in pair] for name, pair in passes.items()}
     return [name for name, (long, short) in counts.items() if long - short >= steps - steps // 2]

@@ -14,7 +14,7 @@ CAPTURE_THREAD_LOCAL = 1
 LAUNCH_COOPERATIVE, LAUNCH_CLUSTER = 2, 4
 MAX_DYNAMIC_SHARED_BYTES, ALLOW_LARGE_CLUSTERS = 8, 14
 PORTABLE_CLUSTER = 8
-DEVICE_ATTRIBUTES = {"multiprocessors": 16, "major": 75, "shared_bytes": 97, "clusters": 120}
+DEVICE_ATTRIBUTES = {"multiprocessors": 16, "major": 75, "registers": 82, "shared_bytes": 97, "clusters": 120}
 
 
 class CudaError(RuntimeError):

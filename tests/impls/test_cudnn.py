@@ -147,3 +147,14 @@ def test_the_persistent_algorithms_match_the_reference(algo, layer, dtype, mode)
     """They refuse most of the parity suite's odd shapes, so these are ones that they must take."""
     problem = Problem(Network((9, 8, 32), (layer,)), dtype, mode, "gpu")
     assert verify(Cudnn(algo, graph=True).prepare(problem), problem, make_example(problem)).failure is None
+
+
+@pytest.mark.gpu
+def test_a_search_does_not_wait_for_persist_dynamic_to_compile_a_huge_layer():
+    def tried(hidden):
+        problem = Problem(Network((4, 16, 8), (RNN("lstm", hidden),)), "fp16", device="gpu")
+        return [options["algo"] for options in Cudnn("best").candidates(problem)]
+
+    Cudnn().prepare(Problem(Network((4, 16, 8), (RNN("lstm", 8),)), device="gpu"))
+    assert "persist_dynamic" in tried(256)
+    assert tried(4096) == ["standard", "persist_static", "persist_small_h"]

@@ -18,6 +18,7 @@ from layerbench.impls.cudnn.batch_norm import FP_OVERFLOW, OVERFLOW, CudnnBatchN
 from layerbench.impls.cudnn.flags import MIB, Flags
 from layerbench.impls.cudnn.graph import FIRST_LAYER_ENGINE, Work, offered_plans
 from layerbench.impls.cudnn.legacy import Refused, as_image
+from layerbench.impls.engine import driver
 from layerbench.impls.engine.op import Setting
 from layerbench.impls.examples import make_example
 from layerbench.impls.layers import RNN, Activation, BatchNorm, Conv2D, Dense, Dropout, MatMul, Pool
@@ -296,7 +297,25 @@ def test_rnn_options_mean_nothing_without_an_rnn():
     assert "has none" in Cudnn("persist_static").unsupported(problem)
     assert "no RNN" in Cudnn(stepwise=True).unsupported(problem)
     assert Cudnn(stepwise=True).unsupported(mixed) is None
-    assert len(Cudnn("best").candidates(mixed)) == 4
+
+
+@pytest.mark.parametrize(
+    ("cell", "hidden", "dtype", "tried"),
+    [
+        ("lstm", 2048, "fp16", True),
+        ("lstm", 2048, "tf32", False),
+        ("gru", 2560, "fp16", False),
+        ("relu", 2560, "fp32", True),
+    ],
+)
+def test_the_search_tries_persist_dynamic_only_where_the_registers_could_hold_the_matrix(
+    cell, hidden, dtype, tried, monkeypatch
+):
+    monkeypatch.setattr(driver, "attribute", {"multiprocessors": 132, "registers": 1 << 16}.__getitem__)
+    problem = Problem(net(SEQUENCES, Dense(3), RNN("gru", 4), RNN(cell, hidden)), dtype, device="gpu")
+    algorithms = {options["algo"] for options in Cudnn("best").candidates(problem)}
+    assert algorithms == {"standard", "persist_static", "persist_small_h", *["persist_dynamic"] * tried}
+    assert Cudnn("persist_dynamic").unsupported(problem) is None
 
 
 def test_a_failed_launch_names_the_pass_and_the_plan(monkeypatch):

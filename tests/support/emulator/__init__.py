@@ -19,7 +19,7 @@ from layerbench.impls.engine.gpu import GpuBackend, from_stored, stored_types, t
 from support.emulator.build import compile_library
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
-ATTRIBUTES = {"multiprocessors": 4, "major": 9, "shared_bytes": 227 << 10, "clusters": 1}
+ATTRIBUTES = {"multiprocessors": 4, "major": 9, "registers": 1 << 16, "shared_bytes": 227 << 10, "clusters": 1}
 DEFAULT_SHARED_BYTES = 48 << 10
 MARGIN = 256
 """Bytes of NaN on each side of an array, which spoil a stray read and show a stray write."""
