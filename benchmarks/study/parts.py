@@ -171,7 +171,6 @@ PARTS = (
         "DeepBench's RNNs",
         "The forward pass of each RNN in DeepBench's training list, in fp16 and with no input projection.",
         ("sweep=study_deepbench_rnn",),
-        processes=2,
         pace_s=1,
         scored=("time",),
         baseline="cudnn",
@@ -180,10 +179,8 @@ PARTS = (
     Part(
         "deepbench_conv",
         "DeepBench's convolutions",
-        "The forward pass of each convolution in DeepBench's training list, in fp16. In the records of commit "
-        "e7034ca0, cudnn lacks an engine that two shapes are offered, and is unfairly slow on the 7 × 7 kernel.",
+        "The forward pass of each convolution in DeepBench's training list, in fp16.",
         ("sweep=study_deepbench_conv",),
-        processes=2,
         pace_s=0.65,
         scored=("time",),
         deepbench="conv",
