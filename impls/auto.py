@@ -17,7 +17,7 @@ from layerbench.impls.cuda.conv.work import Product
 from layerbench.impls.cudnn import Cudnn
 from layerbench.impls.cudnn.descriptors import ALGORITHMS
 from layerbench.impls.cudnn.library import cudnn_version
-from layerbench.impls.cudnn.persistence import overflows_registers
+from layerbench.impls.cudnn.persistence import dynamic_is_hopeless
 from layerbench.impls.cudnn.rnn import CudnnRnn
 from layerbench.impls.engine.chain import MakeOp, Stage
 from layerbench.impls.engine.cublas import cublas_version
@@ -74,7 +74,7 @@ def _key(problem: Problem, graph: bool, among: Sequence[str]) -> list[Any]:
 
 
 def _search(problem: Problem, graph: bool, among: Sequence[str]) -> str:
-    if DYNAMIC in among and len(among) > 1 and overflows_registers(problem):
+    if DYNAMIC in among and len(among) > 1 and dynamic_is_hopeless(problem):
         among = [name for name in among if name != DYNAMIC]
     weights, inputs = draw(problem)
 

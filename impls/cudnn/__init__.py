@@ -10,7 +10,7 @@ from layerbench.impls.cudnn.descriptors import ALGORITHMS, MAX_STEPS, Algorithm
 from layerbench.impls.cudnn.flags import Flags
 from layerbench.impls.cudnn.library import NOT_SUPPORTED, CudnnError
 from layerbench.impls.cudnn.ops import make_layer_op
-from layerbench.impls.cudnn.persistence import overflows_registers, stepping_passes
+from layerbench.impls.cudnn.persistence import dynamic_is_hopeless, stepping_passes
 from layerbench.impls.cudnn.rnn import CudnnRnn
 from layerbench.impls.cudnn.stepwise import StepwiseRnn
 from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers, search_ahead
@@ -81,8 +81,8 @@ class Cudnn(EngineImplementation):
             search_ahead(problem, replace(self, algo="standard").make_op)
         if self.algo == "best" and network.recurrent:
             algorithms = ["standard"] if self.stepwise else ALGORITHMS
-            spills = overflows_registers(problem)
-            return [{"algo": algo} for algo in algorithms if not (spills and algo == "persist_dynamic")]
+            hopeless = dynamic_is_hopeless(problem)
+            return [{"algo": algo} for algo in algorithms if not (hopeless and algo == "persist_dynamic")]
         return [{}] if searches else []
 
     def _refusal(self, error: CudnnError) -> Exception:

@@ -13,11 +13,14 @@ MIN_STEPS = 2
 REGISTER_BYTES = 4
 
 
-def overflows_registers(problem: Problem) -> bool:
-    """Whether a recurrent matrix is larger than all of the GPU's registers.
+def dynamic_is_hopeless(problem: Problem) -> bool:
+    """Whether searches leave out persist_dynamic, which may compile a large layer for minutes.
 
-    persist_dynamic then spills it to memory, and may compile for minutes. So searches leave that algorithm out.
+    In fp16 it loses to the standard algorithm once a recurrent matrix is larger than all of the GPU's registers.
+    In fp32 it can still win there, at a small batch.
     """
+    if problem.dtype != "fp16":
+        return False
     sizes = [layer.gates * layer.hidden_size**2 for layer in problem.network.layers if isinstance(layer, RNN)]
     registers = driver.attribute("multiprocessors") * driver.attribute("registers")
     return max(sizes, default=0) * ITEM_BYTES[problem.dtype] > registers * REGISTER_BYTES

@@ -10,7 +10,6 @@ pytest.importorskip("cupy")
 
 from layerbench.impls import auto
 from layerbench.impls.base import Implementation, Problem, Unsupported
-from layerbench.impls.engine import driver
 from layerbench.impls.engine.op import Setting
 from layerbench.impls.layers import RNN, Network
 from layerbench.impls.numpy import Numpy
@@ -63,16 +62,13 @@ def test_it_says_why_nothing_could_run(prepared):
         auto.choose(PROBLEM, True, ["wrong", "refusing"])
 
 
-def test_persist_dynamic_is_tried_on_a_matrix_too_large_for_the_registers_only_if_nothing_else_is(
-    prepared, monkeypatch
-):
+def test_a_hopeless_persist_dynamic_is_tried_only_if_nothing_else_is(prepared, monkeypatch):
     monkeypatch.setitem(auto.PATHS, auto.DYNAMIC, auto.PATHS["quick"])
-    # The matrix has 48 values of four bytes.
-    monkeypatch.setattr(driver, "attribute", {"multiprocessors": 2, "registers": 24}.__getitem__)
+    monkeypatch.setattr(auto, "dynamic_is_hopeless", lambda problem: problem.dtype == "fp64")
     assert auto.choose(PROBLEM, True, ["slow", auto.DYNAMIC]) == auto.DYNAMIC
-    wider = replace(PROBLEM, dtype="fp64")
-    assert auto.choose(wider, True, ["slow", auto.DYNAMIC]) == "slow"
-    assert auto.choose(wider, True, [auto.DYNAMIC]) == auto.DYNAMIC
+    hopeless = replace(PROBLEM, dtype="fp64")
+    assert auto.choose(hopeless, True, ["slow", auto.DYNAMIC]) == "slow"
+    assert auto.choose(hopeless, True, [auto.DYNAMIC]) == auto.DYNAMIC
 
 
 def test_it_searches_again_only_when_something_that_matters_changes(prepared, monkeypatch):

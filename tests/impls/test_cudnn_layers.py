@@ -303,14 +303,12 @@ def test_rnn_options_mean_nothing_without_an_rnn():
     ("cell", "hidden", "dtype", "tried"),
     [
         ("lstm", 2048, "fp16", True),
-        ("lstm", 2048, "tf32", False),
+        ("lstm", 2112, "fp16", False),
         ("gru", 2560, "fp16", False),
-        ("relu", 2560, "fp32", True),
+        ("lstm", 2112, "fp32", True),
     ],
 )
-def test_the_search_tries_persist_dynamic_only_where_the_registers_could_hold_the_matrix(
-    cell, hidden, dtype, tried, monkeypatch
-):
+def test_the_search_leaves_out_persist_dynamic_in_fp16_past_the_registers(cell, hidden, dtype, tried, monkeypatch):
     monkeypatch.setattr(driver, "attribute", {"multiprocessors": 132, "registers": 1 << 16}.__getitem__)
     problem = Problem(net(SEQUENCES, Dense(3), RNN("gru", 4), RNN(cell, hidden)), dtype, device="gpu")
     algorithms = {options["algo"] for options in Cudnn("best").candidates(problem)}
