@@ -169,9 +169,10 @@ PARTS = (
     Part(
         "deepbench_rnn",
         "DeepBench's RNNs",
-        "The forward pass of each RNN in DeepBench's training list, in fp16 and with no input projection.",
+        "The forward pass of each RNN in DeepBench's training list, in fp16 and with no input projection. "
+        "Our kernels keep the recurrent matrix on the chip, so they refuse the largest layers.",
         ("sweep=study_deepbench_rnn",),
-        pace_s=1,
+        pace_s=0.8,
         scored=("time",),
         baseline="cudnn",
         deepbench="rnn",
@@ -181,7 +182,7 @@ PARTS = (
         "DeepBench's convolutions",
         "The forward pass of each convolution in DeepBench's training list, in fp16.",
         ("sweep=study_deepbench_conv",),
-        pace_s=0.65,
+        pace_s=0.6,
         scored=("time",),
         deepbench="conv",
     ),
