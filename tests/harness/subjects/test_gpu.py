@@ -86,3 +86,13 @@ def test_tf32_in_a_row_of_fp32_and_work_on_another_stream_are_wrong():
     rivals = {"stock": lambda x: x @ x, "tf32": in_tf32, "stream": on_a_side_stream}
     table = layerbench.race(rivals, torch.randn(2048, 2048, device="cuda"), **QUICKLY).table.set_index("impl")
     assert list(table.status[list(rivals)]) == ["ok", "wrong", "wrong"], list(table.reason)
+
+
+@pytest.mark.parametrize("mode", ["forward", "forward_backward"])
+def test_every_variant_of_a_keras_rnn_is_right_or_has_a_reason(mode):
+    keras = pytest.importorskip("keras")
+    layers, x = keras.layers, np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
+    model = keras.Sequential([keras.Input((3, 4)), layers.Bidirectional(layers.GRU(32)), layers.Dense(2)])
+    table = layerbench.race(model, x, mode=mode, device="gpu", **QUICKLY).table.set_index("variant")
+    assert set(table.status) <= {"ok", "unsupported", "unavailable"}, list(table.reason)
+    assert list(table.status[["jax+jit", "jax+accelerate+jit"]]) == ["ok", "ok"], list(table.reason)

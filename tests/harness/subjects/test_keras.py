@@ -112,12 +112,3 @@ def test_an_h5_file_is_raced_despite_keras_2s_options_unless_it_has_a_lambda(tmp
 def test_tensorflows_functions_are_held_to_their_gradients(tmp_path):
     rivals = {"stock": lambda x: tf.tanh(x) * x, "stopped": lambda x: tf.tanh(x) * tf.stop_gradient(x)}
     assert set(failures(tmp_path, rivals, tf.constant(X), keys=["mode=forward_backward"])) == {"stopped"}
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("mode", ["forward", "forward_backward"])
-def test_on_a_gpu_every_variant_of_an_rnn_is_right_or_has_a_reason(mode):
-    model = keras.Sequential([keras.Input((3, 4)), layers.Bidirectional(layers.GRU(32)), layers.Dense(2)])
-    table = layerbench.race(model, X, mode=mode, timing=QUICKLY["timing"]).table.set_index("variant")
-    assert set(table.status) <= {"ok", "unsupported", "unavailable"}, list(table.reason)
-    assert list(table.status[["jax+jit", "jax+accelerate+jit"]]) == ["ok", "ok"], list(table.reason)
