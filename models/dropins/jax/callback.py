@@ -11,6 +11,7 @@ from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.op import Layout
 from layerbench.impls.layers import RNN
 from layerbench.impls.notes import Note
+from layerbench.impls.runtime import driver
 from layerbench.models.dropins.device import Device, needing_cupy
 from layerbench.models.dropins.jax.operands import Operands, Outputs
 from layerbench.models.dropins.runner import ALIGNMENT, Addresses, Runner
@@ -44,6 +45,9 @@ class Platform:
     def address(self, buffer: Any) -> int:
         address: int = buffer.__cuda_array_interface__["data"][0]
         return address
+
+    def copy(self, stream: int, target: int, source: int, size: int) -> None:
+        driver.on_stream(stream, "cuMemcpyDtoDAsync", target, source, size)()
 
 
 def output_shapes(layer: RNN, operands: Operands) -> Outputs:
@@ -88,8 +92,12 @@ class Kernels:
             return at
 
         def callback(context: Any, results: Any, *given: Any) -> None:
-            at = jax.tree.map(address, {**given[-1], **results[1], "scratch": results[0]})
-            runner.launch(platform.stream(context), steps, Addresses(**at))
+            at = Addresses(**jax.tree.map(address, {**given[-1], **results[1], "scratch": results[0]}))
+            stream = platform.stream(context)
+            # In a loop, XLA may hand over a slice of the stacked residuals, and so ignore the alias.
+            if scratch and (saved := address(given[0])) != at.scratch:
+                platform.copy(stream, at.scratch, saved, runner.scratch_bytes(steps))
+            runner.launch(stream, steps, at)
 
         stored = jax.tree.map(lambda one: ShapeDtypeStruct(one.shape, _stored(one.dtype)), shapes)
         # The backward pass overwrites the scratch. Told so, XLA copies it if anything else still needs it.

@@ -1,5 +1,6 @@
 """Where `layerbench.jax` runs in a test: on the scan, on our kernels in the emulator, or on a GPU."""
 
+import ctypes
 import os
 from contextlib import contextmanager, nullcontext
 from functools import cache
@@ -42,6 +43,9 @@ class Emulator(Platform):
 
     def address(self, buffer):
         return np.asarray(buffer).ctypes.data
+
+    def copy(self, stream, target, source, size):
+        ctypes.memmove(target, source, size)
 
 
 @cache
@@ -97,4 +101,5 @@ def assert_close(got, expected, dtype="fp32"):
     for (path, one), other in zip(jax.tree.leaves_with_path(got), jax.tree.leaves(expected), strict=True):
         assert (one.shape, one.dtype) == (other.shape, other.dtype), path
         arrays = (np.asarray(array, np.float64) for array in (one, other))
-        assert compare_tensor(jax.tree_util.keystr(path), *arrays, BOUNDS[dtype], None, Tolerance()).failure is None
+        failure = compare_tensor(jax.tree_util.keystr(path), *arrays, BOUNDS[dtype], None, Tolerance()).failure
+        assert failure is None, failure

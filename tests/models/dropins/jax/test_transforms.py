@@ -14,10 +14,11 @@ from support.dropins.on_jax import Emulator, assert_close, reasons, running_on  
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from layerbench.impls.base import refusal
 from layerbench.jax import explain, gru, lstm
-from layerbench.models.dropins.jax import choice, primitives
+from layerbench.models.dropins.jax import callback, choice, primitives
 from layerbench.models.dropins.jax.callback import Platform
 from support.emulator import needs_compiler
 
@@ -84,6 +85,16 @@ def test_a_transformation_gives_the_scans_results(name, where):
     with running_on(where) as passes:
         assert_close(jax.jit(lambda: function())(), expected)
         assert (len(passes), reasons()) == (count, {reason} - {None})
+
+
+@pytest.mark.parametrize("where", WHERE)
+def test_gradients_are_right_where_xla_ignores_the_alias_of_the_saved_gates(where):
+    with running_on("cpu"):
+        expected = jax.jit(jax.grad(loss))(W, X)
+    unaliased = mock.patch.object(callback, "buffer_callback", lambda *given, **alias: buffer_callback(*given))
+    with running_on(where) as passes, unaliased:
+        assert_close(jax.jit(jax.grad(loss))(W, X), expected)
+    assert len(passes) == 2
 
 
 @pytest.mark.parametrize("where", WHERE)
