@@ -33,9 +33,9 @@ def _origin(path: str) -> Origin:
 
 
 def origins(text: str) -> dict[str, Origin]:
-    """By instruction. A fusion counts as its product, or else its last op. Among our layers it belongs to the first."""
+    """By instruction. A fusion counts as its product, or else as its last op and the first of our layers in it."""
     found, computation = {}, ""
-    paths, products = defaultdict[str, list[str]](list), dict[str, str]()
+    paths, products = defaultdict[str, list[str]](list), dict[str, Origin]()
     for line in text.splitlines():
         if header := COMPUTATION.match(line):
             computation = header[1]
@@ -44,15 +44,17 @@ def origins(text: str) -> dict[str, Origin]:
             # A computation comes before those that call it.
             called = "".join(re.findall(r"calls=%?([\w.-]+)", line)[:1])
             own = [*paths[called], *re.findall(r'op_name="([^";]*)', line)]
-            # By the opcode, since a product that absorbs a transposition takes its metadata.
-            kinds = (kind for kind, library in PRODUCTS.items() if kind == opcode or library in line)
-            if product := next(kinds, products.get(called)):
-                products[computation] = product
             if opcode not in SHARED:
                 paths[computation] += own
             module, op = _origin(own[-1]) if own else Origin()
-            indices = layer_indices(" ".join(own))
-            found[name] = Origin(layer_scope(min(indices)) if indices else module, product or op)
+            if indices := layer_indices(" ".join(own)):
+                module = layer_scope(min(indices))
+            # By the opcode, since a product that absorbs a transposition takes its metadata.
+            kinds = (kind for kind, library in PRODUCTS.items() if kind == opcode or library in line)
+            if product := next((Origin(module, kind) for kind in kinds), products.get(called)):
+                # A product that the compiler has rewritten may have lost its metadata.
+                products[computation] = product = Origin(module, product.op) if product.module == NO_MODULE else product
+            found[name] = product or Origin(module, op)
     return found
 
 

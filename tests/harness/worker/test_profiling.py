@@ -163,6 +163,18 @@ ENTRY %main (x: f32[2]) -> f32[2] {
     assert (found["fusion.1"], found["dot.1"]) == (("layerbench_layer_2", "max"), ("Net/up", "dot"))
 
 
+def test_a_product_keeps_its_layer_when_an_earlier_activation_is_fused_into_it():
+    text = """
+%fused (p: f32[2]) -> f32[2] {
+  %max = f32[2]{0} maximum(%p, %p), metadata={op_name="jit(f)/layerbench_layer_1/jit(relu)/max"}
+  ROOT %dot = f32[2]{0} dot(%max, %p), metadata={op_name="jit(f)/layerbench_layer_2/dot_general"}
+}
+ENTRY %main (x: f32[2]) -> f32[2] {
+  ROOT %gemm_fusion = f32[2]{0} fusion(%x), kind=kCustom, calls=%fused
+}"""
+    assert origins(text)["gemm_fusion"] == ("layerbench_layer_2", "dot")
+
+
 def test_the_median_step_is_kept_and_the_entries_beyond_the_limit_still_count():
     samples = [Sample("kernel", "k", at, us, 1) for at, us in ((-1, 5e3), (1, 9e5), (11, 1e3), (21, 2e3))]
     assert tally(samples, [0, 10, 20]).kernels == [Entry("k", 2.0, 1)]
