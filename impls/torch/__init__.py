@@ -46,13 +46,13 @@ class Torch(Implementation):
             return TF32_NEEDS_GPU
         if problem.device == "cpu" and self.graph:
             return GRAPH_NEEDS_GPU
-        if self.compile and problem.network.recurrent:
-            return Note("option", "torch.compile does not compile PyTorch's RNNs.", "Try impl.compile=false.")
         for layer in problem.network.layers:
             if isinstance(layer, RNN) and layer.skip_input:
                 return Note("layer", "PyTorch's RNNs have no skip input.", "Try impl=jax or impl=cudnn.")
             if isinstance(layer, RNN) and layer.departure:
                 return Note("layer", f"PyTorch's RNNs have no {layer.departure}.", "Try impl=jax or impl=scan.")
+        if self.compile and problem.network.recurrent:
+            return Note("option", "torch.compile does not compile PyTorch's RNNs.", "Try impl.compile=false.")
         return None
 
     def prepare(self, problem: Problem) -> Prepared:

@@ -48,6 +48,8 @@ class Subject:
         """`function(self, *arguments)` in the helper process. It must be importable, so it lives under support/."""
         if find_spec(self.framework.removeprefix("keras_")) is None:
             pytest.skip(f"{self.framework} is not installed")
+        if (self.framework, self.device) == ("onnxruntime", "gpu") and not _has_cuda_provider():
+            pytest.skip("needs onnxruntime-gpu")
         key = self.framework, self.device
         if key not in _pools:
             _pools[key] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, key)
@@ -57,6 +59,10 @@ class Subject:
             # A CUDA fault outlives the call that caused it.
             _pools.pop(key).shutdown(wait=False)
             raise
+
+
+def _has_cuda_provider():
+    return "CUDAExecutionProvider" in importlib.import_module("onnxruntime").get_available_providers()
 
 
 def _start(framework, device):

@@ -11,7 +11,7 @@ import layerbench
 from layerbench.harness.records.architecture import read_architecture, write_architecture
 from layerbench.impls.advice import KERAS_NAMES
 from layerbench.impls.base import Problem, Unsupported
-from layerbench.impls.layers import LAYERS, RNN, Conv, ConvTranspose, Layer
+from layerbench.impls.layers import LAYERS, RNN, Conv, ConvTranspose, Dense, Layer
 from layerbench.impls.notes import as_note
 from support.branched import BRANCHED
 from support.isolated import run_steps
@@ -49,7 +49,9 @@ def test_the_registry_is_not_loaded_until_a_layer_is_asked_for():
 
 @every_layer_subject
 def test_a_layer_with_no_formula_is_unsupported_by_name(subject):
-    problem = Problem(net(SEQUENCES, Unwritten(), RNN("gru", 8)), device=subject.device)
+    # The scan refuses a network that has no RNN, and torch.compile one that has.
+    last = Dense(8) if subject.options.get("compile") else RNN("gru", 8)
+    problem = Problem(net(SEQUENCES, Unwritten(), last), device=subject.device)
     with pytest.raises(Unsupported, match="has no Unwritten layer") as raised:
         subject.call(run_steps, problem, {}, {})
     assert as_note(raised.value).code == "layer"
