@@ -9,6 +9,9 @@ import argparse
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from scratch_repository import Repository
@@ -38,21 +41,21 @@ def repeated():
 SETTINGS = {"gpu": {"variant": "graph", "size": 512}, "cpu": {"variant": "eager", "size": 64}}
 
 
-def _trials(repository: Repository, count: int, arguments: list[str]) -> list[tuple[int, CaseComparison]]:
-    """Each gate's exit code and finding."""
-    trials = []
-    for number in range(1, count + 1):
-        gated = repository.gate(f"--threshold={THRESHOLD}", *arguments)
-        if gated.code == 2:
-            raise SystemExit(gated.printed)
-        sides = (load_run(gated.out / side).records for side in ("before", "after"))
-        findings = compare_runs(*sides, THRESHOLD / 100).findings
-        if len(findings) != 1 or not (change := findings[0].time):
-            raise SystemExit(f"{gated.printed}\nThe case did not run.")
-        took = f"{findings[0].rounds} rounds, {gated.seconds:.0f} s"
-        print(f"{number} of {count}: {findings[0].verdict}, {change.ratio - 1:+.1%}, {took}", flush=True)
-        trials.append((gated.code, findings[0]))
-    return trials
+def _trial(folder: Path, device: str, change: dict[str, str], most_rounds: str) -> tuple[int, CaseComparison]:
+    """The exit code and the finding of a gate on this change, in a new repository."""
+    repository = Repository(folder / "project")
+    repository.commit({"bench.py": BENCH.format(**SETTINGS[device]), "model.py": MODEL.format(depth=DEPTH)})
+    repository.commit(change)
+    gated = repository.gate(f"--threshold={THRESHOLD}", f"device={device}", f"--max-rounds={most_rounds}")
+    if gated.code == 2:
+        raise SystemExit(gated.printed)
+    sides = (load_run(gated.out / side).records for side in ("before", "after"))
+    findings = compare_runs(*sides, THRESHOLD / 100).findings
+    if len(findings) != 1 or not (time := findings[0].time):
+        raise SystemExit(f"{gated.printed}\nThe case did not run.")
+    took = f"{findings[0].rounds} rounds, {gated.seconds:.0f} s, exit code {gated.code}"
+    print(f"{folder.name}: {findings[0].verdict}, {time.ratio - 1:+.1%} of {time.before:.3f} ms, {took}", flush=True)
+    return gated.code, findings[0]
 
 
 def main() -> int:
@@ -61,15 +64,19 @@ def main() -> int:
     parser.add_argument("--slower", type=int, default=10, help="trials of the slowdown")
     parser.add_argument("--identical", type=int, default=30, help="trials of identical code")
     parser.add_argument("--max-rounds", default="32")
+    parser.add_argument("--jobs", type=int, default=1, help="gates at once. They pause while any of them is timing")
     options = parser.parse_args()
-    arguments = [f"device={options.device}", f"--max-rounds={options.max_rounds}"]
-    with tempfile.TemporaryDirectory(prefix="layerbench-gate-") as scratch:
-        repository = Repository(Path(scratch, "project"))
-        repository.commit({"bench.py": BENCH.format(**SETTINGS[options.device]), "model.py": MODEL.format(depth=DEPTH)})
-        repository.commit({"model.py": MODEL.format(depth=DEEPER)})
-        slower = _trials(repository, options.slower, arguments)
-        repository.commit({"README.md": "The code is the same.\n"})
-        identical = _trials(repository, options.identical, arguments)
+    with tempfile.TemporaryDirectory(prefix="layerbench-gate-") as scratch, ThreadPoolExecutor(options.jobs) as pool:
+
+        def trials(name: str, count: int, change: dict[str, str]) -> Iterator[tuple[int, CaseComparison]]:
+            folders = [Path(scratch, f"{name} {number}") for number in range(1, count + 1)]
+            return pool.map(
+                partial(_trial, device=options.device, change=change, most_rounds=options.max_rounds), folders
+            )
+
+        deeper = trials("slower", options.slower, {"model.py": MODEL.format(depth=DEEPER)})
+        same = trials("identical", options.identical, {"README.md": "The code is the same.\n"})
+        slower, identical = list(deeper), list(same)
     caught = sum(code == 1 and finding.verdict == "slower" for code, finding in slower)
     failed = sum(code != 0 for code, _ in identical)
     if ratios := [finding.time.ratio for _, finding in slower if finding.time]:

@@ -4,7 +4,8 @@ Every variant must be `ok`, or be refused with a reason, which is printed to be 
 times of `eager` and of the winner must be within 10% or 20 µs of a plain synchronised loop in this process. Then a
 Triton kernel races PyTorch's op, and a Flax model races. The exit code is 1 if anything fails.
 
-It runs on a GPU if there is one. Otherwise it takes small sizes and leaves Triton out. Times need an idle machine.
+It runs on a GPU if there is one. Otherwise it takes small sizes and leaves Triton out. Times need an idle machine,
+but copies of this script with different `--only` and `--modes` may share a GPU, since they take turns to time.
 """
 
 import argparse
@@ -20,6 +21,8 @@ import torch
 from torch import Tensor, nn
 
 import layerbench
+from layerbench.harness.device.nvml import gpu_id
+from layerbench.impls.tuning.device_lock import alone, sharing
 
 SHARE, LEAST_MS = 0.1, 0.02
 LOOP_S, WARM_UP = 1.0, 5
@@ -78,11 +81,17 @@ def bilstm() -> tuple[nn.Module, Tensor]:
 
 def loop_ms(step: Callable[[], object]) -> float:
     wait, times = torch.cuda.synchronize if GPU else lambda: None, list[float]()
-    while len(times) < 2 * WARM_UP or sum(times[WARM_UP:]) < LOOP_S:
-        start = time.perf_counter()
+    # Compilers work in the first steps.
+    for _ in range(WARM_UP):
         step()
-        wait()
-        times.append(time.perf_counter() - start)
+    with alone():
+        spent = 0.0
+        while len(times) < 2 * WARM_UP or spent < LOOP_S:
+            start = time.perf_counter()
+            step()
+            wait()
+            times.append(time.perf_counter() - start)
+            spent += times[-1]
     return 1e3 * statistics.median(times[WARM_UP:])
 
 
@@ -106,8 +115,12 @@ def model_race(build: Callable[[], tuple[nn.Module, Tensor]], mode: str, **optio
     model.train(mode != "forward")
     result = layerbench.race(model, x, mode=mode, **options)
     yield from rows(result, {"torch eager"})
-    if not result.winner:
-        return
+    if result.winner:
+        with sharing(gpu_id()):
+            yield from by_hand(result, model, x, mode)
+
+
+def by_hand(result: Any, model: nn.Module, x: Tensor, mode: str) -> Verdicts:
     # As race has them, where a row is fp32.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
@@ -150,8 +163,9 @@ def triton_race(**options: Any) -> Verdicts:
     rivals, x = {"torch": lambda x: x.softmax(1), "triton": mine}, torch.randn(4096, 1000, device="cuda")
     result = layerbench.race(rivals, x, **options)
     yield from rows(result, set(rivals))
-    for row in result.table.dropna(subset="median_ms").itertuples():
-        yield near(row.impl, row.median_ms, loop_ms(lambda name=row.impl: rivals[name](x)))
+    with sharing(gpu_id()):
+        for row in result.table.dropna(subset="median_ms").itertuples():
+            yield near(row.impl, row.median_ms, loop_ms(lambda name=row.impl: rivals[name](x)))
 
 
 def flax_race(**options: Any) -> Verdicts:
@@ -167,7 +181,9 @@ def flax_race(**options: Any) -> Verdicts:
     variables = model.init(jax.random.key(1), x)
     result = layerbench.race(model, variables, x, **options)
     yield from rows(result, {"jax eager", "jax jit"})
-    if result.winner:
+    if not result.winner:
+        return
+    with sharing(gpu_id()):
         with jax.default_matmul_precision("highest"):
             expected = model.apply(variables, -x)
         error = np.linalg.norm(result.best(variables, -x) - expected) / np.linalg.norm(expected)
