@@ -10,12 +10,16 @@ stock model, whose loss and update ours must match. A row that fell back keeps i
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
 from typing import Any
 from unittest import mock
 
@@ -58,6 +62,11 @@ class Row:
         times = "".join(f"  {name} {ms:8.3f} ms" for name, ms in self.ms.items())
         result = f"  WRONG: {self.failure}" if self.failure else f"{times}  {self.speedup:5.2f}×"
         return f"{self.name:38}{self.group:12}{result}" + "".join(f"  Fell back: {one}" for one in self.fallbacks)
+
+
+def taking_turns(measure: Callable[..., Row], *arguments: Any) -> Row:
+    with sharing(gpu_id()):
+        return measure(*arguments)
 
 
 def timed(rivals: Mapping[str, Prepared]) -> dict[str, float]:
@@ -115,7 +124,11 @@ def measure_jax(problem: Problem) -> Row:
     # So that ours has the same program round it as the scans do.
     with mock.patch("layerbench.impls.jax.apply_rnn", _by_drop_in):
         rivals[OURS] = Jax().prepare(problem)
-    row, data = Row(name, problem.dtype, {}, {reason for _, reason in LOG if reason}), make_test_data(problem)
+    row = Row(name, problem.dtype, {}, {reason for _, reason in LOG if reason})
+    xp = import_module("cupy" if problem.device == "gpu" else "numpy")
+    data = make_test_data(problem, 0, xp)
+    if problem.device == "gpu":
+        xp.get_default_memory_pool().free_all_blocks()
 
     def failure() -> str | None:
         failures = {name: verify(prepared, problem, data).failure for name, prepared in rivals.items()}
@@ -177,16 +190,18 @@ def measure_keras(name: str, make_layers: Callable[[], list[Any]], shape: tuple[
     return replace(row, ms=timed(rivals))
 
 
-def rows_of(part: str, device: Device, tiny: bool) -> Iterator[Row]:
+def rows_of(part: str, device: Device, tiny: bool, jobs: int) -> Iterator[Row]:
     if part == "jax":
-        yield from map(measure_jax, problems(device, tiny))
+        # Spawned, since JAX cannot be forked.
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+            yield from pool.map(partial(taking_turns, measure_jax), problems(device, tiny))
         return
     from keras import layers
 
     shape = TINY_SHAPE if tiny else KERAS_SHAPE
-    yield measure_keras("LSTM", lambda: [layers.LSTM(shape[2])], shape)
-    yield measure_keras("GRU", lambda: [layers.GRU(shape[2])], shape)
-    yield measure_keras("masked LSTM", lambda: [layers.Masking(), layers.LSTM(shape[2])], shape)
+    yield taking_turns(measure_keras, "LSTM", lambda: [layers.LSTM(shape[2])], shape)
+    yield taking_turns(measure_keras, "GRU", lambda: [layers.GRU(shape[2])], shape)
+    yield taking_turns(measure_keras, "masked LSTM", lambda: [layers.Masking(), layers.LSTM(shape[2])], shape)
 
 
 def verdicts(part: str, rows: list[Row]) -> Iterator[tuple[str, float, float]]:
@@ -199,13 +214,12 @@ def verdicts(part: str, rows: list[Row]) -> Iterator[tuple[str, float, float]]:
         yield f"geometric mean of {len(speedups)} shapes in {dtype}", statistics.geometric_mean(speedups), JAX_TARGET
 
 
-def run_part(part: str, device: Device, tiny: bool) -> bool:
+def run_part(part: str, device: Device, tiny: bool, jobs: int) -> bool:
     os.environ.update(worker_environment(part, device))
     rows = []
-    with sharing(gpu_id()):
-        for row in rows_of(part, device, tiny):
-            print(row, flush=True)
-            rows.append(row)
+    for row in rows_of(part, device, tiny, jobs):
+        print(row, flush=True)
+        rows.append(row)
     if any(row.failure for row in rows):
         return False
     figures = list(verdicts(part, rows))
@@ -219,11 +233,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--part", choices=PARTS)
     parser.add_argument("--tiny", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1, help="JAX shapes at once. They pause while any is timed")
     options, gpu = parser.parse_args(), gpu_name()
     if not gpu and not options.tiny:
         parser.error("This check needs an NVIDIA GPU. Without one, try --tiny.")
     if options.part:
-        return 0 if run_part(options.part, "gpu" if gpu else "cpu", options.tiny) else 1
+        return 0 if run_part(options.part, "gpu" if gpu else "cpu", options.tiny, options.jobs) else 1
     print(f"{gpu or 'CPU'}. Median latency.", flush=True)
     commands = [[sys.executable, __file__, *sys.argv[1:], f"--part={part}"] for part in PARTS]
     return int(any([subprocess.run(command, check=False).returncode for command in commands]))  # noqa: C419

@@ -79,8 +79,8 @@ def bilstm() -> tuple[nn.Module, Tensor]:
     return Tagger(width), torch.randn(batch, steps, width)
 
 
-def loop_ms(step: Callable[[], object]) -> float:
-    wait, times = torch.cuda.synchronize if GPU else lambda: None, list[float]()
+def loop_ms(step: Callable[[], object], waits_itself: bool = False) -> float:
+    wait, times = torch.cuda.synchronize if GPU and not waits_itself else lambda: None, list[float]()
     # Compilers work in the first steps.
     for _ in range(WARM_UP):
         step()
@@ -188,7 +188,7 @@ def flax_race(**options: Any) -> Verdicts:
             expected = model.apply(variables, -x)
         error = np.linalg.norm(result.best(variables, -x) - expected) / np.linalg.norm(expected)
         yield error <= MATCH, f"best, {result.winner}, is {error:.1e} from the model on other inputs."
-        by_hand_ms = loop_ms(lambda: jax.block_until_ready(result.best(variables, x)))
+        by_hand_ms = loop_ms(lambda: jax.block_until_ready(result.best(variables, x)), waits_itself=True)
         yield near(result.winner, result.table.median_ms.min(), by_hand_ms)
 
 

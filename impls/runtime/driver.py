@@ -173,6 +173,11 @@ class Module:
         return self._find(name)
 
 
+def is_capturing(stream: int) -> bool:
+    """The default stream never is."""
+    return bool(stream and int(call("cuStreamIsCapturing", stream)))
+
+
 class Graph:
     """Calls captured from a stream without being run."""
 
@@ -191,10 +196,12 @@ class Graph:
     def node_count(self) -> int:
         return int(call("cuGraphGetNodes", self._graph))
 
-    def instantiate(self) -> Call:
+    def instantiate(self, on: int | None = None) -> Call:
+        """It is launched on the stream `on`, or else on the one that it was captured from."""
         executable = call("cuGraphInstantiate", self._graph, 0)
         weakref.finalize(self, bindings().cuGraphExecDestroy, executable)
-        launch, handle, stream = _launcher().cuGraphLaunch, c_void_p(int(executable)), c_void_p(self._stream)
+        launch, handle = _launcher().cuGraphLaunch, c_void_p(int(executable))
+        stream = c_void_p(self._stream if on is None else on)
 
         def run(_alive: object = self) -> None:
             if status := launch(handle, stream):

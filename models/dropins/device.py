@@ -1,7 +1,7 @@
 """All that the drop-ins ask of a GPU. Everything above this runs on any device, and so in the emulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -55,7 +55,11 @@ class Device(ABC):
 
     @abstractmethod
     def launch(self, stream: int, op: Op, bind: Callable[..., Sequence[Call]], *arguments: object) -> None:
-        """Queue the calls of `bind(stream, *arguments)` on the stream."""
+        """Queue the calls of `bind(stream, *arguments)` on the stream. Call it only from within `run`."""
+
+    def run(self, stream: int, work: Callable[[int], None], key: Hashable = None) -> None:
+        """Queue what `work(stream)` would. Work with a `key` may be replayed, in place of any with that key."""
+        work(stream)
 
 
 def check_engine(engine: Prepared, problem: Problem, test_data: VerificationData | None) -> str | None:

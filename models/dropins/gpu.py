@@ -3,10 +3,12 @@
 import gc
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 
 import cupy
 import numpy as np
@@ -28,6 +30,21 @@ from layerbench.impls.runtime.nvrtc import read_source
 from layerbench.impls.verify.check import VerificationData
 from layerbench.models.dropins.device import Device, check_engine
 
+RUNS_BEFORE_GRAPH = 4
+"""Making a graph costs the host about as much as this many runs without one."""
+MAX_GRAPHS = 1024
+
+
+@dataclass
+class _Repeated:
+    runs: int = 0
+    replay: Call | None = None
+
+
+@lru_cache(MAX_GRAPHS)
+def _repeated(stream: int, key: Hashable) -> _Repeated:
+    return _Repeated()
+
 
 @contextmanager
 def _borrowing() -> Iterator[None]:
@@ -44,6 +61,7 @@ class Gpu(Device):
     """One backend follows the caller from stream to stream.
 
     A graph is usually captured on a stream that the warm-up never saw, and no library handle can be made by then.
+    Work that keeps coming back at the same addresses is replayed from a graph of ours, in one launch.
     """
 
     backend: GpuBackend
@@ -52,7 +70,8 @@ class Gpu(Device):
         self._index, self._context = index, driver.call("cuDevicePrimaryCtxRetain", driver.call("cuDeviceGet", index))
         self.claim_thread()
         self.backend = GpuBackend(dtype, 0)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._stand_ins: dict[int, cupy.cuda.Stream] = {}
         self._workspaces: dict[int, Array] = {}
         self._op_streams: dict[Op, int] = {}
         self._move_to(0)
@@ -93,7 +112,6 @@ class Gpu(Device):
         self.backend.move_to(stream, self._workspaces[stream])
 
     def launch(self, stream: int, op: Op, bind: Callable[..., Sequence[Call]], *arguments: object) -> None:
-        self.claim_thread()
         with self._lock:
             if stream != self.backend.stream:
                 self._move_to(stream)
@@ -102,6 +120,36 @@ class Gpu(Device):
                 self._op_streams[op] = stream
             for call in bind(stream, *arguments):
                 call()
+
+    def run(self, stream: int, work: Callable[[int], None], key: Hashable = None) -> None:
+        self.claim_thread()
+        if key is None or driver.is_capturing(stream):
+            work(stream)
+            return
+        with self._lock:
+            repeated = _repeated(stream, key)
+            repeated.runs += 1
+            if repeated.runs == RUNS_BEFORE_GRAPH:
+                repeated.replay = self._graph(stream, work)
+            if repeated.replay:
+                repeated.replay()
+            else:
+                work(stream)
+
+    def _graph(self, stream: int, work: Callable[[int], None]) -> Call | None:
+        """Captured from a stream of our own, since the caller's may be the default one, or in use by other threads."""
+        try:
+            if stream not in self._stand_ins:
+                self._stand_ins[stream] = cupy.cuda.Stream(non_blocking=True)
+                self._workspaces[self._stand_ins[stream].ptr] = self._workspaces[stream]
+            stand_in = self._stand_ins[stream].ptr
+            return driver.Graph(stand_in, [partial(self._work_on, stand_in, work)]).instantiate(stream)
+        except (RuntimeError, MemoryError) as error:
+            warnings.warn(f"layerbench launches this RNN's kernels one by one, with no graph. {error}", stacklevel=1)
+            return None
+
+    def _work_on(self, stream: int, work: Callable[[int], None]) -> None:
+        work(stream)
 
 
 @cache

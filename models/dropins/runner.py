@@ -1,7 +1,7 @@
 """An RNN op, bound to the addresses of a framework's buffers and launched on its stream."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -51,6 +51,20 @@ class Addresses(NamedTuple):
     """If given, the scratch's last `Runner.spare_bytes(time)` are here instead. Each pass may have its own."""
 
 
+class Copies(NamedTuple):
+    """A framework's copies into a pass's buffers and out of them, which are replayed with the pass.
+
+    They may not allocate. With the pass's addresses, `key` must say just what they read and write.
+    """
+
+    key: Hashable = None
+    before: Call = lambda: None
+    after: Call = lambda: None
+
+
+NO_COPIES = Copies()
+
+
 class _Scratch(NamedTuple):
     """All the buffers as one allocation: where each lies, where the `PASSING` ones start, and the end."""
 
@@ -82,9 +96,22 @@ class Runner:
         scratch = _scratch(self, steps)
         return scratch.size - scratch.spare_start
 
-    def launch(self, stream: int, steps: int, at: Addresses, host_lengths: tuple[int, ...] | None = None) -> None:
+    def launch(
+        self,
+        stream: int,
+        steps: int,
+        at: Addresses,
+        host_lengths: tuple[int, ...] | None = None,
+        copies: Copies = NO_COPIES,
+    ) -> None:
         """Queue one pass on the stream, without waiting. Only cuDNN needs `host_lengths`, a copy of the lengths."""
-        self._device.launch(stream, self._op, bind, self, steps, at, host_lengths)
+
+        def work(stream: int) -> None:
+            copies.before()
+            self._device.launch(stream, self._op, bind, self, steps, at, host_lengths)
+            copies.after()
+
+        self._device.run(stream, work, (self, steps, at, copies.key) if self.path == "cuda" else None)
 
     def _lay_out_scratch(self, steps: int) -> _Scratch:
         item_bytes = {"value": ITEM_BYTES[self._device.backend.dtype], "wide": 4, "int": 4, "byte": 1}

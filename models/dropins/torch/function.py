@@ -13,16 +13,16 @@ from layerbench.models.dropins.torch.passes import Passes, Steps, dense
 def run_op(
     op: Passes, training: bool, steps: Steps, x: Tensor, initial: Sequence[Tensor], parameters: Sequence[Tensor]
 ) -> Sequence[Tensor]:
-    """The output, and then the final states."""
-    x, initial = dense(x), list(map(dense, initial))
+    """The output, and then the final states. `x` may have any layout and type."""
+    initial = list(map(dense, initial))
     if op.is_cudnn and steps.lengths is None:
         # Left to itself, the op would upload these and wait, for each new length.
         steps = Steps(x.new_full((x.shape[1],), x.shape[0], dtype=torch.int32))
     if training:
         outputs: Sequence[Tensor] = _apply((op, steps, len(initial)), x, *initial, *parameters)  # type: ignore[no-untyped-call]
         return outputs
-    weights = parameters[0] if op.weights.in_place(parameters) else op.weights.gather(parameters)
-    y, final = op.forward(x, initial, weights, steps, op.new_scratch(x))
+    x, flat, copies = op.stage(x, parameters)
+    y, final = op.forward(x, initial, parameters[0] if flat is None else flat, steps, op.new_scratch(x), 0, copies)
     return y, *final
 
 
@@ -33,8 +33,8 @@ class RecurrenceFunction(torch.autograd.Function):
     def forward(ctx: Any, job: tuple[Passes, Steps, int], x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         op, steps, states = job
         parameters, scratch = others[states:], op.new_scratch(x)
-        flat = None if op.weights.in_place(parameters) else op.weights.gather(parameters)
-        y, final = op.forward(x, others[:states], parameters[0] if flat is None else flat, steps, scratch)
+        x, flat, copies = op.stage(x, parameters)
+        y, final = op.forward(x, others[:states], parameters[0] if flat is None else flat, steps, scratch, 0, copies)
         ctx.save_for_backward(x, y, scratch, flat, *others)
         ctx.set_materialize_grads(False)
         ctx.job, ctx.spent = job, False
@@ -72,8 +72,9 @@ def _gradients(ctx: Any, tensors: tuple[Any, ...], given: tuple[Tensor | None, .
         scratch = op.new_scratch(x)
         y, _ = op.forward(x, initial, weights, steps, scratch)
     ctx.spent = True
-    dx, dinitial, dweights = op.backward(x, initial, weights, steps, scratch, y, given, ctx.needs_input_grad[1])
-    return None, dx, *dinitial, *op.weights.split(dweights, parameters[0].dtype)
+    wants_dx, stored = ctx.needs_input_grad[1], parameters[0].dtype
+    dx, dinitial, dweights = op.backward(x, initial, weights, steps, scratch, y, given, wants_dx, 0, stored)
+    return None, dx, *dinitial, *op.weights.split(dweights)
 
 
 class _Final(torch.autograd.Function):

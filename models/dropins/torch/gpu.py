@@ -1,13 +1,12 @@
 """What a GPU needs beside the shared `Gpu` when PyTorch drives it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 
 import torch
 
 from layerbench.impls.dtypes import DType
-from layerbench.impls.engine.backend import Array, Call
-from layerbench.impls.engine.op import Op
+from layerbench.impls.engine.backend import Array
 from layerbench.impls.runtime.cublas import WORKSPACE_BYTES
 from layerbench.models.dropins.gpu import Gpu
 
@@ -30,8 +29,13 @@ class TorchGpu(Gpu):
         self._torch_workspaces.append(workspace)
         return self.view(workspace.data_ptr(), (WORKSPACE_BYTES,), "byte")
 
-    def launch(self, stream: int, op: Op, bind: Callable[..., Sequence[Call]], *arguments: object) -> None:
-        if torch.cuda.current_device() == self._index:
-            return super().launch(stream, op, bind, *arguments)
+    def run(self, stream: int, work: Callable[[int], None], key: Hashable = None) -> None:
+        if torch._C._cuda_getDevice() == self._index:
+            return super().run(stream, work, key)
         with torch.cuda.device(self._index):
-            return super().launch(stream, op, bind, *arguments)
+            return super().run(stream, work, key)
+
+    def _work_on(self, stream: int, work: Callable[[int], None]) -> None:
+        """The work may include PyTorch's own copies."""
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream, self._index)):  # type: ignore[no-untyped-call]
+            work(stream)

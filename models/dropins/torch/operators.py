@@ -79,7 +79,7 @@ def _by_torch(
     spec: str, x: Tensor, initial: Sequence[Tensor], flat: Tensor, flags: Tensor | None, training: bool
 ) -> Sequence[Tensor]:
     layer = _layer(spec, bool(initial))
-    parameters = _flat_weights(layer, x.shape[2], x.dtype).split(flat, x.dtype)
+    parameters = _flat_weights(layer, x.shape[2], x.dtype).split(flat)
     # cuDNN warns that the weights do not lie as it wants them.
     with torch.autocast(x.device.type, enabled=False), warnings.catch_warnings(action="ignore"):
         if flags is None:

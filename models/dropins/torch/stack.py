@@ -79,7 +79,6 @@ class Stack:
     def __call__(self, arguments: Arguments, dropout: float) -> tuple[Tensor, Sequence[Tensor]]:
         """The output, laid out as the input is, and the final states."""
         x, batch_sizes, _, batch, initial, parameters, flags = arguments
-        x = as_type(x, self.dtype)
         if initial:
             initial = [as_type(state, self.dtype) for state in initial]
         padding, added = None, (0, 0, 0, self.batch - batch)

@@ -12,7 +12,7 @@ from layerbench.impls.engine.rnn_layout import KINDS
 from layerbench.impls.layers import weight_prefix
 from layerbench.models.dropins.runner import ALIGNMENT
 
-_flatten, _unflatten = torch._C._nn.flatten_dense_tensors, torch._C._nn.unflatten_dense_tensors
+_unflatten = torch._C._nn.unflatten_dense_tensors
 
 
 class FlatWeights:
@@ -31,9 +31,9 @@ class FlatWeights:
             parts += [(None, (slot.offset - end,)), (index, slot.shape[::-1])]
             end = slot.offset + math.prod(slot.shape)
         self._parts = [part for part in (*parts, (None, (layout.size - end,))) if part[1][0]]
-        self._owners = [index for index, _ in self._parts]
-        self._places = [self._owners.index(index) for index in range(len(slots))]
-        self._widest_gap = max((shape[0] for index, shape in self._parts if index is None), default=0)
+        owners = [index for index, _ in self._parts]
+        self._places = [owners.index(index) for index in range(len(slots))]
+        self._size, self._has_gaps = layout.size, None in owners
 
     @cached_property
     def _like_parts(self) -> list[Tensor]:
@@ -42,24 +42,25 @@ class FlatWeights:
     def in_place(self, parameters: Sequence[Tensor]) -> bool:
         """Whether they already lie as the op wants them, as `flatten_parameters` often leaves them."""
         start = parameters[0].data_ptr()
-        if self._widest_gap or start % ALIGNMENT or parameters[0].dtype != self._dtype:
+        if self._has_gaps or start % ALIGNMENT or parameters[0].dtype != self._dtype:
             return False
         for parameter, offset in zip(parameters, self._byte_offsets, strict=True):
             if parameter.data_ptr() != start + offset or not parameter.is_contiguous():
                 return False
         return True
 
+    def fill(self, flat: Tensor, parameters: Sequence[Tensor]) -> None:
+        if self._has_gaps:
+            flat.zero_()
+        torch._foreach_copy_(self.split(flat), list(parameters))
+
     def gather(self, parameters: Sequence[Tensor]) -> Tensor:
         """A copy in the op's type."""
-        if self._widest_gap:
-            zeros = parameters[0].new_zeros(self._widest_gap)
-            flat = _flatten([zeros[: shape[0]] if at is None else parameters[at] for at, shape in self._parts])
-        else:
-            flat = _flatten([parameters[at] for at in self._owners])  # type: ignore[index]
-        return flat if flat.dtype == self._dtype else flat.to(self._dtype)
+        self.fill(flat := parameters[0].new_empty(self._size, dtype=self._dtype), parameters)
+        return flat
 
-    def split(self, flat: Tensor, dtype: torch.dtype) -> list[Tensor]:
-        parts = _unflatten(flat if flat.dtype == dtype else flat.to(dtype), self._like_parts)
+    def split(self, flat: Tensor) -> list[Tensor]:
+        parts = _unflatten(flat, self._like_parts)
         return [parts[place] for place in self._places]
 
     def split_traceably(self, flat: Tensor) -> list[Tensor]:

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
-from layerbench.models.dropins import runner
+from layerbench.models.dropins import gpu, runner
 from layerbench.models.dropins.torch import decision
 from layerbench.torch import GRU, LSTM, RNN, accelerate
 from support.drop_in import (
@@ -127,7 +127,7 @@ def test_a_steady_loop_binds_nothing_and_holds_no_more_memory():
 
     def run():
         held = []
-        for _ in range(10):
+        for _ in range(40):
             step(module, x, dy)
             held.append(torch.cuda.memory_allocated())
         # On a busy host, autograd's thread may not yet have let go of a step's gradients.
@@ -135,6 +135,35 @@ def test_a_steady_loop_binds_nothing_and_holds_no_more_memory():
 
     (bound, memory), (bound_later, memory_later) = run(), run()
     assert bound_later == bound and memory_later <= memory
+
+
+@pytest.mark.filterwarnings("error:layerbench launches")
+@pytest.mark.parametrize(("size", "autocast"), [(SIZE, False), (SIZE, True), (1024, True)])
+def test_replayed_passes_follow_their_inputs_and_weights_bit_for_bit(size, autocast, monkeypatch):
+    graphs, make_graph = [], gpu.Gpu._graph
+    monkeypatch.setattr(gpu.Gpu, "_graph", lambda *given: graphs.append(make_graph(*given)) or graphs[-1])
+
+    def train(runs_before_graph):
+        monkeypatch.setattr(gpu, "RUNS_BEFORE_GRAPH", runs_before_graph)
+        gpu._repeated.cache_clear()
+        torch.manual_seed(0)
+        module, seen = GRU(60, size, 2, batch_first=True, device="cuda"), []
+        for turn in range(24):
+            x, dy = draw(BATCH, BATCH, 60, dtype=torch.float32), draw(BATCH, BATCH, size)
+            # The same addresses and shapes come with other strides.
+            x, dy = (one.transpose(0, 1) if turn % 2 else one for one in (x, dy))
+            with torch.autocast("cuda", torch.float16, enabled=autocast):
+                got = step(module, x.requires_grad_(), dy if autocast else dy.float())
+            with torch.no_grad():
+                for parameter, gradient in zip(module.parameters(), got[2:], strict=True):
+                    parameter -= 1e-3 * gradient
+            seen += [one.cpu() for one in got[:2]]
+        assert module.last_choice.paths
+        return seen
+
+    launched = train(0)
+    assert not graphs
+    assert all(map(torch.equal, train(2), launched)) and len(graphs) >= 4
 
 
 def test_a_free_choice_can_be_made_inside_backward(monkeypatch):

@@ -13,7 +13,7 @@ def test_a_new_stream_takes_torchs_memory_only_in_a_capture_or_if_there_is_no_ot
     from layerbench.models.dropins.torch import gpu as torch_gpu
 
     ours, theirs = MagicMock(), MagicMock()
-    theirs.cuda.current_device.return_value, theirs.cuda.is_current_stream_capturing.return_value = 0, False
+    theirs.cuda.is_current_stream_capturing.return_value = False
     monkeypatch.setattr(gpu, "cupy", ours)
     monkeypatch.setattr(gpu, "driver", MagicMock())
     monkeypatch.setattr(gpu, "GpuBackend", lambda *_: Mock(types={"byte": "uint8"}))

@@ -1,0 +1,55 @@
+"""When a pass is replayed from a graph. The driver and CuPy are mocks."""
+
+from unittest.mock import MagicMock, Mock
+
+import pytest
+
+pytest.importorskip("cupy")
+
+from layerbench.models.dropins import gpu
+
+STREAM, RUNS = 7, gpu.RUNS_BEFORE_GRAPH + 2
+
+
+@pytest.fixture
+def device(monkeypatch):
+    for name in ("cupy", "driver", "GpuBackend"):
+        monkeypatch.setattr(gpu, name, MagicMock())
+    gpu.driver.is_capturing.return_value = False
+    device = gpu.Gpu(0, "fp16")
+    device.launch(STREAM, Mock(), lambda stream: [])
+    return device
+
+
+def launches(device, key):
+    """How many of the runs did the work itself."""
+    work = Mock()
+    for _ in range(RUNS):
+        device.run(STREAM, work, key)
+    return work.call_count
+
+
+def test_work_that_repeats_is_replayed_on_the_callers_stream_with_that_streams_workspace(device):
+    assert launches(device, object()) == launches(device, object()) == gpu.RUNS_BEFORE_GRAPH - 1
+    instantiate = gpu.driver.Graph.return_value.instantiate
+    assert [call.args for call in instantiate.call_args_list] == [(STREAM,)] * 2
+    assert instantiate.return_value.call_count == 2 * (RUNS - gpu.RUNS_BEFORE_GRAPH + 1)
+    captured_from = gpu.driver.Graph.call_args.args[0]
+    assert captured_from != STREAM and device._workspaces[captured_from] is device._workspaces[STREAM]
+
+
+def test_the_callers_own_capture_gets_the_launches_themselves(device):
+    launches(device, key := object())
+    gpu.driver.is_capturing.return_value = True
+    assert launches(device, key) == RUNS
+
+
+def test_work_with_no_key_is_never_replayed(device):
+    assert launches(device, None) == RUNS
+
+
+def test_a_graph_that_the_driver_refuses_is_not_tried_again(device):
+    gpu.driver.Graph.side_effect = RuntimeError("cuStreamEndCapture failed")
+    with pytest.warns(UserWarning, match="one by one"):
+        assert launches(device, object()) == RUNS
+    assert gpu.driver.Graph.call_count == 1
