@@ -77,6 +77,13 @@ def _gradients(ctx: Any, tensors: tuple[Any, ...], given: tuple[Tensor | None, .
     return None, dx, *dinitial, *op.weights.split(dweights)
 
 
+def refuse_second_derivative(ctx: Any, *given: Any) -> None:
+    raise NotImplementedError(
+        "layerbench's RNNs, like cuDNN's, have no second derivative. "
+        "Run the forward pass under torch.backends.cudnn.flags(enabled=False)."
+    )
+
+
 class _Final(torch.autograd.Function):
     """A gradient that may be used, but not differentiated.
 
@@ -87,9 +94,4 @@ class _Final(torch.autograd.Function):
     def forward(ctx: Any, gradient: Tensor, *sources: Tensor | None) -> Tensor:
         return gradient.clone()
 
-    @staticmethod
-    def backward(ctx: Any, *given: Tensor) -> None:
-        raise NotImplementedError(
-            "layerbench's RNNs, like cuDNN's, have no second derivative. "
-            "Run the forward pass under torch.backends.cudnn.flags(enabled=False)."
-        )
+    backward = staticmethod(refuse_second_derivative)

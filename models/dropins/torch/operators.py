@@ -5,7 +5,7 @@ operator calls PyTorch's own RNN, and the backward one differentiates that. So a
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, cast
@@ -20,6 +20,7 @@ from layerbench.impls.torch.step_loop import step_by_step
 from layerbench.models.dropins.runner import SCRATCH_ALIGNMENT
 from layerbench.models.dropins.torch.decision import ShapePlan, Use, decide, estimate, torch_forward
 from layerbench.models.dropins.torch.dispatch import MAX_ROWS, OTHER_SIZE
+from layerbench.models.dropins.torch.function import refuse_second_derivative
 from layerbench.models.dropins.torch.passes import Passes, Steps, dense
 from layerbench.models.dropins.torch.plans import describe, report_compiled
 from layerbench.models.dropins.torch.precision import compute_type
@@ -28,6 +29,15 @@ from layerbench.models.dropins.torch.weights import FlatWeights
 
 UNSPENT = "layerbench_unspent"
 """An attribute of a scratch tensor's storage: the op whose forward pass filled it, until a backward pass spoils it."""
+
+
+def _operator(function: Callable[..., list[Tensor]]) -> Any:
+    """As `torch.library.custom_op`, but without its checks in Python at every call."""
+    name = f"layerbench::{function.__name__}"
+    schema = torch.library.infer_schema(function, mutates_args=())
+    torch.library.define(name, schema, tags=(torch.Tag.pt2_compliant_tag,))
+    torch.library.impl(name, "default", function)
+    return getattr(torch.ops.layerbench, function.__name__).default
 
 
 @cache
@@ -93,7 +103,7 @@ def _by_torch(
         return y, *final
 
 
-@torch.library.custom_op("layerbench::rnn", mutates_args=())
+@_operator
 def rnn(
     x: Tensor, initial: list[Tensor], parameters: list[Tensor], flags: Tensor | None, spec: str, training: bool
 ) -> list[Tensor]:
@@ -104,27 +114,31 @@ def rnn(
         raise ValueError("The RNN's parameters do not have its shapes, or are not on the device of its input.")
     choice, stack = _plan(spec, x, bool(initial), flagged, training)
     report_compiled(layer, x.shape[2], choice)
-    x, initial, steps = dense(x), list(map(dense, initial)), Steps(flags=None if flags is None else dense(flags))
-    flat = parameters[0] if stack and not training and weights.in_place(parameters) else weights.gather(parameters)
-    saved = [flat, x.new_empty(saved_bytes(layer, x.shape, x.itemsize, flagged), dtype=torch.uint8)] if training else []
+    initial, steps = list(map(dense, initial)), Steps(flags=None if flags is None else dense(flags))
+    scratch = x.new_empty(saved_bytes(layer, x.shape, x.itemsize, flagged), dtype=torch.uint8) if training else None
     if stack is None:
-        return [*(one.contiguous() for one in _by_torch(spec, x, initial, flat, flags, False)), *saved]
+        gathered = weights.gather(parameters)
+        outputs = [one.contiguous() for one in _by_torch(spec, dense(x), initial, gathered, flags, False)]
+        return outputs if scratch is None else [*outputs, gathered, scratch]
     (op,) = stack.ops
-    if training:
-        scratch, spare = saved[1], _spare(op, x)
-        assert op.runner.scratch_bytes(x.shape[0]) <= len(scratch) + len(spare)
-        y, final = op.forward(x, initial, flat, steps, scratch, spare.data_ptr())
-        setattr(scratch.untyped_storage(), UNSPENT, op)
-    else:
-        y, final = op.forward(x, initial, flat, steps, op.new_scratch(x))
-    return [y, *final, *saved]
+    # An operator's output may not be one of its inputs, so in training the weights are always copied.
+    x, flat, copies = op.stage(x, parameters, in_place=not training)
+    flat = parameters[0] if flat is None else flat
+    if scratch is None:
+        y, final = op.forward(x, initial, flat, steps, op.new_scratch(x), 0, copies)
+        return [y, *final]
+    spare = _spare(op, x)
+    assert op.runner.scratch_bytes(x.shape[0]) <= len(scratch) + len(spare)
+    y, final = op.forward(x, initial, flat, steps, scratch, spare.data_ptr(), copies)
+    setattr(scratch.untyped_storage(), UNSPENT, op)
+    return [y, *final, flat, scratch]
 
 
 def _spare(op: Passes, x: Tensor) -> Tensor:
     return x.new_empty(op.runner.spare_bytes(x.shape[0]), dtype=torch.uint8)
 
 
-@rnn.register_fake
+@torch.library.register_fake(rnn)  # type: ignore[untyped-decorator]
 def _(
     x: Tensor, initial: list[Tensor], parameters: list[Tensor], flags: Tensor | None, spec: str, training: bool
 ) -> list[Tensor]:
@@ -139,7 +153,7 @@ def _(
     return outputs
 
 
-@torch.library.custom_op("layerbench::rnn_backward", mutates_args=())
+@_operator
 def rnn_backward(
     given: list[Tensor | None],
     x: Tensor,
@@ -183,7 +197,7 @@ def _gradients_by_torch(
     return [one.clone(memory_format=torch.contiguous_format) for one in gradients]
 
 
-@rnn_backward.register_fake
+@torch.library.register_fake(rnn_backward)  # type: ignore[untyped-decorator]
 def _(
     given: list[Tensor | None],
     x: Tensor,
@@ -215,4 +229,5 @@ def _backward(ctx: Any, given: list[Tensor | None]) -> tuple[Any, ...]:
     return others[-1] if ctx.wants_dx else None, others[: len(initial)], dparameters, None, None, None
 
 
-rnn.register_autograd(_backward, setup_context=_save)
+torch.library.register_autograd(rnn, _backward, setup_context=_save)
+torch.library.register_autograd(rnn_backward, refuse_second_derivative)

@@ -66,10 +66,15 @@ class Passes:
             return tensor
         return tensor.new_empty(tensor.shape, dtype=self._dtype)
 
-    def stage(self, given: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Tensor | None, Copies]:
-        """From any input and parameters: `x`, flat weights unless they are in place, and the copies that fill them."""
+    def stage(
+        self, given: Tensor, parameters: Sequence[Tensor], in_place: bool = True
+    ) -> tuple[Tensor, Tensor | None, Copies]:
+        """From any input and parameters: `x`, the flat weights, and the copies that fill them.
+
+        With `in_place`, there are no flat weights if the parameters already lie as the op wants them.
+        """
         x = self._place_for(given)
-        flat = None if self.weights.in_place(parameters) else x.new_empty(self.runner.layout.size)
+        flat = None if in_place and self.weights.in_place(parameters) else x.new_empty(self.runner.layout.size)
         if x is given and flat is None:
             return x, flat, NO_COPIES
 

@@ -143,21 +143,24 @@ def test_replayed_passes_follow_their_inputs_and_weights_bit_for_bit(size, autoc
     graphs, make_graph = [], gpu.Gpu._graph
     monkeypatch.setattr(gpu.Gpu, "_graph", lambda *given: graphs.append(make_graph(*given)) or graphs[-1])
 
+    def train_once(module, transposed):
+        x, dy = draw(BATCH, BATCH, 60, dtype=torch.float32), draw(BATCH, BATCH, size)
+        # The same addresses and shapes come with other strides.
+        x, dy = (one.transpose(0, 1) if transposed else one for one in (x, dy))
+        with torch.autocast("cuda", torch.float16, enabled=autocast):
+            got = step(module, x.requires_grad_(), dy if autocast else dy.float())
+        with torch.no_grad():
+            for parameter, gradient in zip(module.parameters(), got[2:], strict=True):
+                parameter -= 1e-3 * gradient
+        return [one.cpu() for one in got[:2]]
+
     def train(runs_before_graph):
         monkeypatch.setattr(gpu, "RUNS_BEFORE_GRAPH", runs_before_graph)
         gpu._repeated.cache_clear()
         torch.manual_seed(0)
-        module, seen = GRU(60, size, 2, batch_first=True, device="cuda"), []
-        for turn in range(24):
-            x, dy = draw(BATCH, BATCH, 60, dtype=torch.float32), draw(BATCH, BATCH, size)
-            # The same addresses and shapes come with other strides.
-            x, dy = (one.transpose(0, 1) if turn % 2 else one for one in (x, dy))
-            with torch.autocast("cuda", torch.float16, enabled=autocast):
-                got = step(module, x.requires_grad_(), dy if autocast else dy.float())
-            with torch.no_grad():
-                for parameter, gradient in zip(module.parameters(), got[2:], strict=True):
-                    parameter -= 1e-3 * gradient
-            seen += [one.cpu() for one in got[:2]]
+        module = GRU(60, size, 2, batch_first=True, device="cuda")
+        # Each turn frees all its tensors, so the allocator soon repeats its addresses.
+        seen = [one for turn in range(24) for one in train_once(module, transposed=turn % 2)]
         assert module.last_choice.paths
         return seen
 
