@@ -50,11 +50,10 @@ def floor_ms(cost: Cost, roofline: Roofline, cold: bool = False) -> float:
 
 
 def bandwidth_sizes(case: Case) -> tuple[int, ...]:
-    """Those that the case's roofline needs. On a CPU the large ones take seconds, and are no faster than its caches."""
+    """Those that the case's roofline needs. On a CPU the two largest take seconds, and are no faster than the rest."""
     if not (traffic := case.work().cost().traffic_bytes):
         return ()
-    cached = case.device == "cpu" and traffic < SIZES[1] and not case.timing.cold_cache
-    return tuple(size for size in SIZES if not cached or size <= SIZES[0] * len(os.sched_getaffinity(0)))
+    return SIZES[:-2] if case.device == "cpu" and traffic < SIZES[-2] and not case.timing.cold_cache else SIZES
 
 
 def too_fast(case: Case, median_ms: float, roofline: Roofline | None) -> str | None:

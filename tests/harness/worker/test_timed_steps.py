@@ -6,7 +6,7 @@ import random
 import pytest
 
 from layerbench.harness.config.expand import expand
-from layerbench.harness.device.roofline import Roofline, too_fast
+from layerbench.harness.device.roofline import Roofline, bandwidth_sizes, too_fast
 from layerbench.harness.records.network_work import least_flop, step_flop
 from layerbench.harness.scheduler.control import control_case
 from layerbench.harness.scheduler.schedule import run
@@ -100,6 +100,15 @@ def test_only_a_wide_margin_over_the_measured_rate_is_too_fast():
 def test_a_rate_that_was_measured_on_a_busy_cpu_condemns_nobody():
     (case,), idle = expand(["workload=dense", "impl=numpy"]).cases, 1e11 * len(os.sched_getaffinity(0))
     assert too_fast(case, ms_at(case, idle), Roofline(idle / 20, [], burst_flop_s=idle / 2)) is None
+
+
+def test_a_cpus_slowest_copies_are_measured_only_for_a_case_that_needs_them():
+    def largest(*keys):
+        (case,) = expand(["workload=dense", "impl=numpy", *keys]).cases
+        return max(bandwidth_sizes(case)) >> 20
+
+    assert largest() == largest("workload.input_size=4096", "workload.units=4096") == 64
+    assert largest("timing.cold_cache=true") == largest("workload.input_size=8192", "workload.units=8192") == 1024
 
 
 def test_a_convolution_may_save_what_an_fft_does():
