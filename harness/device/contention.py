@@ -26,11 +26,11 @@ SHARED_GPU_NOTE = Note(
 )
 
 
-def gpu_notes() -> list[Note]:
-    """Our other runs are known to be paused, and cannot be told from other programs."""
+def gpu_notes(caller_on_gpu: bool) -> list[Note]:
+    """Our other runs are known to be paused, and cannot be told from other programs. This run's caller is waiting."""
     if was_shared():
         return [SHARED_GPU_NOTE]
-    return [GPU_NOTE] if nvml.process_count() > 1 else []
+    return [GPU_NOTE] if nvml.process_count() > 1 + caller_on_gpu else []
 
 
 def throttling_notes(state: GpuState) -> list[Note]:

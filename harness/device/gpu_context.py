@@ -4,11 +4,22 @@ It uses ctypes and not cuda-bindings, because it also runs under an interpreter 
 """
 
 import ctypes
+import os
 
 from layerbench.impls.base import Unavailable
 
 CUDA_ERROR_OUT_OF_MEMORY = 2
 EMPTY_KERNEL = b".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry empty() { ret; }\n"
+
+
+def has_gpu_open() -> bool:
+    """Whether this process has a context on the first GPU. Asking neither loads the driver nor starts it."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    return not cuda.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active)) and bool(active.value)
 
 
 class PrimaryContext:

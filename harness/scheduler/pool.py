@@ -19,6 +19,7 @@ import psutil
 
 from layerbench.harness.device import nvml
 from layerbench.harness.device.frameworks import worker_environment
+from layerbench.harness.device.gpu_context import has_gpu_open
 from layerbench.harness.device.memory import spare_bytes
 from layerbench.harness.scheduler.interpreters import Interpreter, other_interpreter, this_interpreter
 from layerbench.harness.scratch import blame_the_disk, scratch_folder
@@ -104,7 +105,7 @@ class _Server:
         self._log.unlink(missing_ok=True)
         self._waiting.unlink(missing_ok=True)
         files = {"log": self._log, "answer": self._answer, "waiting": self._waiting}
-        task = replace(task, gpu=nvml.gpu_id()) if task.device == "gpu" else task
+        task = replace(task, gpu=nvml.gpu_id(), caller_on_gpu=has_gpu_open()) if task.device == "gpu" else task
         request = {"task": asdict(task)} | {name: str(path) for name, path in files.items()}
         unsent = memoryview(json.dumps(request).encode() + b"\n")
         with suppress(BrokenPipeError):

@@ -73,7 +73,9 @@ def _compile(implementation: Implementation, problem: Any, test_data: Verificati
     return prepared, compile_s + (time.perf_counter() - started)
 
 
-def _time(prepared: Prepared, case: Case, audit: Audit) -> tuple[list[float], GpuState | None, list[Note]]:
+def _time(
+    prepared: Prepared, case: Case, audit: Audit, caller_on_gpu: bool
+) -> tuple[list[float], GpuState | None, list[Note]]:
     """The samples in milliseconds, the GPU's state just after them, and notes on what may have disturbed them."""
     # A full collection would visit every object that the framework made on import.
     gc.freeze()
@@ -85,7 +87,7 @@ def _time(prepared: Prepared, case: Case, audit: Audit) -> tuple[list[float], Gp
         state = nvml.gpu_state() if case.device == "gpu" else None
         notes = watch.notes()
     if state:
-        notes += gpu_notes() + throttling_notes(state)
+        notes += gpu_notes(caller_on_gpu) + throttling_notes(state)
     return _milliseconds(samples), state, notes
 
 
@@ -128,7 +130,7 @@ def measure(implementation: Implementation, case: Case, task: Task, gauge: Memor
     audits = [audit_for(timed, case, first, checked is not timed, other)]
     if checked is not timed:
         audits.append(audit_for(checked, case, first))
-    samples_ms, state, disturbances = _time(timed, case, audits[0])
+    samples_ms, state, disturbances = _time(timed, case, audits[0], task.caller_on_gpu)
     median_ms = statistics.median(samples_ms)
     notes += disturbances
     # The suite tests our own classes at length. A user's class has only this.

@@ -31,7 +31,8 @@ class Task:
 
     `data` is the folder of the contest's test data. `choice` is None until any autotuning is done. `python` is
     another interpreter to run under, and `gpu` the name of the GPU's lock. A `thorough` task also
-    looks for work that is kept off the clock. `steps` is how many a `profile` task records.
+    looks for work that is kept off the clock. `steps` is how many a `profile` task records. `caller_on_gpu` says that
+    the process that started the run has the GPU open, as one that races its own model does.
     """
 
     kind: TaskKind
@@ -45,6 +46,7 @@ class Task:
     python: str = ""
     gpu: str = ""
     steps: int = 1
+    caller_on_gpu: bool = False
 
 
 @dataclass(eq=False)

@@ -10,13 +10,19 @@ from support.records import record
 
 
 @pytest.mark.parametrize(
-    ("processes", "company", "notes"),
-    [(1, False, []), (2, False, [contention.GPU_NOTE]), (2, True, [contention.SHARED_GPU_NOTE])],
+    ("processes", "caller", "company", "notes"),
+    [
+        (1, False, False, []),
+        (2, False, False, [contention.GPU_NOTE]),
+        (2, True, False, []),
+        (3, True, False, [contention.GPU_NOTE]),
+        (2, False, True, [contention.SHARED_GPU_NOTE]),
+    ],
 )
-def test_a_gpu_row_says_who_else_was_there(monkeypatch, processes, company, notes):
+def test_a_gpu_row_says_who_else_was_there(monkeypatch, processes, caller, company, notes):
     monkeypatch.setattr(contention.nvml, "process_count", lambda: processes)
     monkeypatch.setattr(contention, "was_shared", lambda: company)
-    assert contention.gpu_notes() == notes
+    assert contention.gpu_notes(caller) == notes
 
 
 def test_a_throttled_row_says_why():

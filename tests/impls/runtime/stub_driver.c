@@ -14,6 +14,7 @@
 #define N(handle) ((unsigned long)(handle))
 
 static CUcontext current;
+static int retained;
 
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *status) {
@@ -25,7 +26,19 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 }
 
 CUresult cuDeviceGet(CUdevice *device, int index) { *device = index + 3; SAY("%d", index); }
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { *context = (CUcontext)10; SAY("%d", device); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    *context = (CUcontext)10;
+    retained = 1;
+    SAY("%d", device);
+}
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    *active = retained;
+    return CUDA_SUCCESS;
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    *status = N(stream) == 5;
+    return CUDA_SUCCESS;
+}
 CUresult cuCtxGetCurrent(CUcontext *context) { *context = current; SAY("%lu", N(current)); }
 CUresult cuCtxSetCurrent(CUcontext context) { current = context; SAY("%lu", N(context)); }
 CUresult cuCtxGetDevice(CUdevice *device) { *device = 3; return CUDA_SUCCESS; }

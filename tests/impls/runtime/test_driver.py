@@ -173,3 +173,19 @@ def test_without_the_bindings_the_first_call_says_what_to_install(monkeypatch):
     driver.bindings.cache_clear()
     with pytest.raises(Unavailable, match=r"cuda-bindings cannot be imported .* pip install"):
         driver.attribute("major")
+
+
+def test_a_process_has_the_gpu_open_only_once_it_has_a_context(calls_of):
+    calls = calls_of("""
+        from layerbench.harness.device.gpu_context import has_gpu_open
+        print(has_gpu_open(), "libcuda" in open("/proc/self/maps").read())
+        driver._launcher()
+        print(has_gpu_open())
+        driver.call("cuDevicePrimaryCtxRetain", 0)
+        print(has_gpu_open())
+    """)
+    assert calls == ["False False", "False", "cuDevicePrimaryCtxRetain 0", "True"]
+
+
+def test_a_stream_says_whether_it_is_being_captured(calls_of):
+    assert calls_of(f"print(*map(driver.is_capturing, (0, 5, {HIGH})))") == ["False True False"]
