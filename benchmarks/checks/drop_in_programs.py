@@ -1,15 +1,14 @@
 """`layerbench.torch` against `torch.nn` as real programs call them, each part held to its target.
 
-python benchmarks/checks/drop_in_programs.py SHAPES.csv                  every part
-python benchmarks/checks/drop_in_programs.py --parts host first          some of them
+python benchmarks/checks/drop_in_programs.py                      every part, with the shapes of sweep=real_rnns
+python benchmarks/checks/drop_in_programs.py SHAPES.csv           with those of a table, as for sweep=table
+python benchmarks/checks/drop_in_programs.py --parts host first   some of the parts
 
-Each part runs in a new process with an empty cache. The CSV has the columns name, cell, num_layers, bidirectional,
-input_size, hidden_size, batch_size, seq_length and mode, as a table for `sweep=table` does.
+Each part runs in a new process with an empty cache.
 """
 
 import argparse
 import copy
-import csv
 import os
 import random
 import statistics
@@ -25,6 +24,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from layerbench.harness.config.expand import expand
 from layerbench.impls.verify.check import BOUNDS
 from layerbench.torch import accelerate
 
@@ -100,20 +100,23 @@ def on_our_kernels(name: str, module: nn.Module) -> Figure:
     return Figure(f"{name} ran on {module.last_choice}", len(module.last_choice.paths), least=1)
 
 
-def shapes(table: Path) -> Iterator[Figure]:
-    """Eager speed on the table's shapes, in tf32 and fp16, each checked against `torch.nn` in fp64."""
-    speedups = []
-    with table.open(newline="", encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
-    for row in rows:
-        sizes = [int(row[key]) for key in ("input_size", "hidden_size", "num_layers")]
-        x, training = torch.randn(int(row["batch_size"]), int(row["seq_length"]), sizes[0]), row["mode"] != "forward"
-        module = KINDS[row["cell"]](*sizes, batch_first=True, bidirectional=row["bidirectional"].lower() == "true")
+def shapes(table: Path | None) -> Iterator[Figure]:
+    """Eager speed with no initial state, in tf32 and fp16, each checked against `torch.nn` in fp64."""
+    speedups, sweep = [], ["sweep=table", f"sweep.path={table}"] if table else ["sweep=real_rnns"]
+    for problem in dict.fromkeys(case.problem() for case in expand([*sweep, "dtype=tf32", "device=gpu"]).cases):
+        (layer,), (steps, batch, inputs), training = (
+            problem.network.layers,
+            problem.network.input_shape,
+            problem.training,
+        )
+        x, sizes = torch.randn(batch, steps, inputs), (inputs, layer.hidden_size, layer.num_layers)
+        module = KINDS[layer.cell](*sizes, batch_first=True, bidirectional=layer.bidirectional)
+        shape = f"{'bi' * layer.bidirectional}{layer.cell} ×{layer.num_layers} T{steps} B{batch} I{inputs} H{sizes[1]}"
         expected = stepper(copy.deepcopy(module).to(DEVICE, torch.float64), x.to(DEVICE, torch.float64), training)()
         for dtype in ("tf32", "fp16"):
             modules = pair(module.train(training))
             ours, theirs = (stepper(one, x.to(DEVICE), training, dtype) for one in modules)
-            name, first = f"{row['name']} {dtype}", seconds(ours)
+            name, first = f"{shape} {dtype}", seconds(ours)
             yield Figure(f"{name}, error", error(ours(), expected), most=BOUNDS[dtype])
             ours_s, theirs_s = medians(ours, theirs)
             speedups.append(theirs_s / ours_s)
@@ -206,8 +209,8 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--here", action="store_true", help="run in this process, with the cache as it is")
     options = parser.parse_args()
-    if "shapes" in options.parts and not (options.table and options.table.is_file()):
-        parser.error("The part shapes needs a CSV file. Name one, or choose other --parts.")
+    if options.table and not options.table.is_file():
+        parser.error(f"{options.table} is not a file.")
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU. Run layerbench doctor.")
     if options.here:
