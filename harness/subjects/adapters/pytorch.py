@@ -218,8 +218,11 @@ class PyTorch(Adapter):
         norms = [one for one in _modules(model) if isinstance(one, nn.modules.batchnorm._BatchNorm) and one.training]
         if not torch.is_grad_enabled() and (norms or any(_dropout_rates(model))):
             notes.append(Note("training", "The model is in training mode.", "To time inference, pass model.eval()."))
-        if breaks := list(_compiler_counts("graph_break")):
+        # Where Dynamo gives up a whole function, as at an RNN, it counts no break.
+        if breaks := [*_compiler_counts("graph_break"), *_compiler_counts("unimplemented")]:
             causes = "; ".join(dict.fromkeys(cause.strip().partition("\n")[0][:100] for cause in breaks))
+            if {"compile", "max_autotune"} & set(words) and not _compiler_counts("stats").get("unique_graphs"):
+                raise Unsupported(Note("fallback", f"torch.compile compiled nothing. It stopped at: {causes}."))
             notes.append(Note("graph_break", f"torch.compile broke the graph at: {causes}."))
         if "graph" in words and _compiler_counts("inductor").get("cudagraph_skips"):
             raise Unsupported(Note("fallback", "torch.compile did not put all of this model in CUDA graphs."))

@@ -89,10 +89,12 @@ def test_tf32_in_a_row_of_fp32_and_work_on_another_stream_are_wrong():
 
 
 @pytest.mark.parametrize("mode", ["forward", "forward_backward"])
-def test_every_variant_of_a_keras_rnn_is_right_or_has_a_reason(mode):
+def test_a_keras_rnn_on_each_backend_is_right_or_has_a_reason(mode):
     keras = pytest.importorskip("keras")
     layers, x = keras.layers, np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
     model = keras.Sequential([keras.Input((3, 4)), layers.Bidirectional(layers.GRU(32)), layers.Dense(2)])
-    table = layerbench.race(model, x, mode=mode, device="gpu", **QUICKLY).table.set_index("variant")
-    assert set(table.status) <= {"ok", "unsupported", "unavailable"}, list(table.reason)
-    assert list(table.status[["jax+jit", "jax+accelerate+jit"]]) == ["ok", "ok"], list(table.reason)
+    # torch+jit would take minutes to compile, and every other test that times would wait for it.
+    variants = ["jax+jit", "jax+accelerate+jit", "torch", "torch+accelerate"]
+    table = layerbench.race(model, x, mode=mode, device="gpu", variants=variants, **QUICKLY).table.set_index("variant")
+    assert set(table.status) <= {"ok", "unsupported"}, list(table.reason)
+    assert list(table.status[variants[:2]]) == ["ok", "ok"], list(table.reason)

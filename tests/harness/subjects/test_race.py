@@ -82,11 +82,27 @@ def test_the_time_that_a_subject_takes_to_import_is_not_counted_as_compiling(tmp
     assert 1000 <= compile_s < 2000
 
 
+def test_a_row_is_not_called_compiled_if_nothing_was():
+    torch = pytest.importorskip("torch")
+
+    class Tagger(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn = torch.nn.GRU(4, 4)
+
+        def forward(self, x):
+            return self.rnn(x)[0] + x
+
+    (row,) = layerbench.race(Tagger(), torch.ones(3, 2, 4), variants="compile", **QUICKLY).table.itertuples()
+    assert row.status == "unsupported" and "compiled nothing" in row.reason and "RNN" in row.reason
+
+
 def test_a_compiled_winner_matches_the_model():
     torch = pytest.importorskip("torch")
     model, x = torch.nn.Linear(8, 4).eval(), torch.from_numpy(X)
     result = layerbench.race(model, x, variants="compile", **QUICKLY)
     assert result.winner == "torch compile" and "torch.compile(model)" in result.code, result
+    assert "broke the graph" not in result.table.notes[0]
     torch.testing.assert_close(result.best(-x), model(-x))
 
 
