@@ -1,5 +1,5 @@
 # Each row's sizes are from the source that is linked above it. The comment says which of them the source does not fix.
-description: The RNNs of 16 public projects, in speech, forecasting and reinforcement learning
+description: 16 RNNs from public projects, in speech, forecasting and reinforcement learning
 axes:
   workload: rnn
   dtype: [tf32, fp16]
