@@ -31,7 +31,7 @@ from layerbench.impls.verify.check import VerificationData
 from layerbench.models.dropins.device import Device, check_engine
 
 RUNS_BEFORE_GRAPH = 4
-"""Making a graph costs the host about as much as this many runs without one."""
+"""Making a graph binds the calls again, which is wasted on addresses that come only once or twice."""
 MAX_GRAPHS = 1024
 
 

@@ -21,8 +21,8 @@ def run_op(
     if training:
         outputs: Sequence[Tensor] = _apply((op, steps, len(initial)), x, *initial, *parameters)  # type: ignore[no-untyped-call]
         return outputs
-    x, flat, copies = op.stage(x, parameters)
-    y, final = op.forward(x, initial, parameters[0] if flat is None else flat, steps, op.new_scratch(x), 0, copies)
+    x, weights, copies = op.stage(x, parameters)
+    y, final = op.forward(x, initial, weights, steps, op.new_scratch(x), copies=copies)
     return y, *final
 
 
@@ -33,9 +33,9 @@ class RecurrenceFunction(torch.autograd.Function):
     def forward(ctx: Any, job: tuple[Passes, Steps, int], x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         op, steps, states = job
         parameters, scratch = others[states:], op.new_scratch(x)
-        x, flat, copies = op.stage(x, parameters)
-        y, final = op.forward(x, others[:states], parameters[0] if flat is None else flat, steps, scratch, 0, copies)
-        ctx.save_for_backward(x, y, scratch, flat, *others)
+        x, weights, copies = op.stage(x, parameters)
+        y, final = op.forward(x, others[:states], weights, steps, scratch, copies=copies)
+        ctx.save_for_backward(x, y, scratch, None if weights is parameters[0] else weights, *others)
         ctx.set_materialize_grads(False)
         ctx.job, ctx.spent = job, False
         return y, *final
@@ -73,7 +73,7 @@ def _gradients(ctx: Any, tensors: tuple[Any, ...], given: tuple[Tensor | None, .
         y, _ = op.forward(x, initial, weights, steps, scratch)
     ctx.spent = True
     wants_dx, stored = ctx.needs_input_grad[1], parameters[0].dtype
-    dx, dinitial, dweights = op.backward(x, initial, weights, steps, scratch, y, given, wants_dx, 0, stored)
+    dx, dinitial, dweights = op.backward(x, initial, weights, steps, scratch, y, given, wants_dx, stored=stored)
     return None, dx, *dinitial, *op.weights.split(dweights)
 
 

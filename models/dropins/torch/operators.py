@@ -123,9 +123,8 @@ def rnn(
     (op,) = stack.ops
     # An operator's output may not be one of its inputs, so in training the weights are always copied.
     x, flat, copies = op.stage(x, parameters, in_place=not training)
-    flat = parameters[0] if flat is None else flat
     if scratch is None:
-        y, final = op.forward(x, initial, flat, steps, op.new_scratch(x), 0, copies)
+        y, final = op.forward(x, initial, flat, steps, op.new_scratch(x), copies=copies)
         return [y, *final]
     spare = _spare(op, x)
     assert op.runner.scratch_bytes(x.shape[0]) <= len(scratch) + len(spare)

@@ -68,24 +68,24 @@ class Passes:
 
     def stage(
         self, given: Tensor, parameters: Sequence[Tensor], in_place: bool = True
-    ) -> tuple[Tensor, Tensor | None, Copies]:
-        """From any input and parameters: `x`, the flat weights, and the copies that fill them.
+    ) -> tuple[Tensor, Tensor, Copies]:
+        """From any input and parameters: `x`, `weights`, and the copies that fill them.
 
-        With `in_place`, there are no flat weights if the parameters already lie as the op wants them.
+        With `in_place`, `weights` is the first parameter if they all lie as the op wants them.
         """
-        x = self._place_for(given)
-        flat = None if in_place and self.weights.in_place(parameters) else x.new_empty(self.runner.layout.size)
-        if x is given and flat is None:
-            return x, flat, NO_COPIES
+        x, gathers = self._place_for(given), not (in_place and self.weights.in_place(parameters))
+        weights = x.new_empty(self.runner.layout.size) if gathers else parameters[0]
+        if x is given and not gathers:
+            return x, weights, NO_COPIES
 
         def before() -> None:
             _copy(x, given)
-            if flat is not None:
-                self.weights.fill(flat, parameters)
+            if gathers:
+                self.weights.fill(weights, parameters)
 
-        sources = (given,) if flat is None else (given, *parameters)
+        sources = (given, *parameters) if gathers else (given,)
         key = (given.dtype, parameters[0].dtype, *map(_address, sources), *map(_strides, sources))
-        return x, flat, Copies(key, before)
+        return x, weights, Copies(key, before)
 
     def forward(
         self,
