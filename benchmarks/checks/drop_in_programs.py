@@ -26,6 +26,7 @@ from torch import Tensor, nn
 
 from layerbench.harness.config.expand import expand
 from layerbench.impls.verify.check import BOUNDS
+from layerbench.reports import words
 from layerbench.torch import accelerate
 
 DEVICE, ROUNDS, ROUND_S = "cuda", 5, 0.03
@@ -103,15 +104,12 @@ def on_our_kernels(name: str, module: nn.Module) -> Figure:
 def shapes(table: Path | None) -> Iterator[Figure]:
     """Eager speed with no initial state, in tf32 and fp16, each checked against `torch.nn` in fp64."""
     speedups, sweep = [], ["sweep=table", f"sweep.path={table}"] if table else ["sweep=real_rnns"]
-    for problem in dict.fromkeys(case.problem() for case in expand([*sweep, "dtype=tf32", "device=gpu"]).cases):
-        (layer,), (steps, batch, inputs), training = (
-            problem.network.layers,
-            problem.network.input_shape,
-            problem.training,
-        )
-        x, sizes = torch.randn(batch, steps, inputs), (inputs, layer.hidden_size, layer.num_layers)
+    cases = expand([*sweep, "dtype=tf32", "device=gpu", "workload.states=false"]).cases
+    for problem, shape in {case.problem(): words.sizes(case) for case in cases}.items():
+        (layer,), (steps, batch, inputs) = problem.network.layers, problem.network.input_shape
+        x, training = torch.randn(batch, steps, inputs), problem.training
+        sizes = inputs, layer.hidden_size, layer.num_layers
         module = KINDS[layer.cell](*sizes, batch_first=True, bidirectional=layer.bidirectional)
-        shape = f"{'bi' * layer.bidirectional}{layer.cell} ×{layer.num_layers} T{steps} B{batch} I{inputs} H{sizes[1]}"
         expected = stepper(copy.deepcopy(module).to(DEVICE, torch.float64), x.to(DEVICE, torch.float64), training)()
         for dtype in ("tf32", "fp16"):
             modules = pair(module.train(training))

@@ -9,7 +9,6 @@ import argparse
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -41,7 +40,7 @@ def repeated():
 SETTINGS = {"gpu": {"variant": "graph", "size": 512}, "cpu": {"variant": "eager", "size": 64}}
 
 
-def _trial(folder: Path, device: str, change: dict[str, str], most_rounds: str) -> tuple[int, CaseComparison]:
+def _trial(device: str, most_rounds: str, folder: Path, change: dict[str, str]) -> tuple[int, CaseComparison]:
     """The exit code and the finding of a gate on this change, in a new repository."""
     repository = Repository(folder / "project")
     repository.commit({"bench.py": BENCH.format(**SETTINGS[device]), "model.py": MODEL.format(depth=DEPTH)})
@@ -66,17 +65,12 @@ def main() -> int:
     parser.add_argument("--max-rounds", default="32")
     parser.add_argument("--jobs", type=int, default=1, help="gates at once. They pause while any of them is timing")
     options = parser.parse_args()
+    changes = {f"slower {n + 1}": {"model.py": MODEL.format(depth=DEEPER)} for n in range(options.slower)}
+    changes |= {f"identical {n + 1}": {"README.md": "The code is the same.\n"} for n in range(options.identical)}
+    trial = partial(_trial, options.device, options.max_rounds)
     with tempfile.TemporaryDirectory(prefix="layerbench-gate-") as scratch, ThreadPoolExecutor(options.jobs) as pool:
-
-        def trials(name: str, count: int, change: dict[str, str]) -> Iterator[tuple[int, CaseComparison]]:
-            folders = [Path(scratch, f"{name} {number}") for number in range(1, count + 1)]
-            return pool.map(
-                partial(_trial, device=options.device, change=change, most_rounds=options.max_rounds), folders
-            )
-
-        deeper = trials("slower", options.slower, {"model.py": MODEL.format(depth=DEEPER)})
-        same = trials("identical", options.identical, {"README.md": "The code is the same.\n"})
-        slower, identical = list(deeper), list(same)
+        trials = list(pool.map(trial, (Path(scratch, name) for name in changes), changes.values()))
+    slower, identical = trials[: options.slower], trials[options.slower :]
     caught = sum(code == 1 and finding.verdict == "slower" for code, finding in slower)
     failed = sum(code != 0 for code, _ in identical)
     if ratios := [finding.time.ratio for _, finding in slower if finding.time]:
