@@ -19,7 +19,7 @@ from layerbench.reports.analysis.contests import Contest, find_contests, grouped
 from layerbench.reports.analysis.rows import Row, make_rows
 
 NETWORK_TARGETS = {("mnist_cnn", "tf32", "train_step"): 1.5, ("blur_mlp", "tf32", "forward"): 2.5}
-PEERS = ("torch graph", "jax")
+PEERS = ("torch graph", "torch compile+graph", "jax", "keras")
 RESNET50_TARGETS = {("forward", 1): 1.2, ("forward", 64): 1.2, ("train_step", 64): 1.0}
 """By mode and batch size, in fp16 at the usual height."""
 RESNET50_RIVALS = ("auto", "torch compile+graph", "jax")
@@ -47,7 +47,7 @@ def _networks(contests: Sequence[Contest]) -> Iterator[str]:
             if missing := [label for label in PEERS if label not in rows] + ["cuda"] * (ours is None):
                 yield f"  no ratio, since {words.listing(missing)} has no time"
             elif ours:
-                peer = next(row for row in contest.ranked if row.impl in ("torch", "jax"))
+                peer = next(row for row in contest.ranked if row.label in PEERS)
                 yield f"  {ours.label} over {peer.label}: {_verdict(ratio(peer, ours), target)}"
 
 

@@ -16,7 +16,7 @@ from layerbench.reports.analysis.rows import Row
 from .manifest import has_failed
 from .parts import FIGURES, Figure, StudyPart
 
-KERNELS, FRAMEWORKS = ("cuda", "auto"), ("tensorflow", "torch", "jax")
+KERNELS, FRAMEWORKS = ("cuda", "auto"), ("tensorflow", "torch", "jax", "keras")
 AGAINST_CUDNN = "our kernels against cuDNN"
 KERNELS_AGAINST_FRAMEWORKS, BEST_AGAINST_FRAMEWORKS = (
     f"our {side} against the frameworks" for side in ("kernels", "best")

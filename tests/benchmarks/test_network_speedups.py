@@ -11,14 +11,14 @@ def networks(**times):
     return [with_time(one, times[one.case.impl.name]) for one in measured("sweep=networks")]
 
 
-def test_each_network_is_judged_against_the_faster_peer():
-    verdicts = [line for line in lines(networks(cuda=1, cudnn=0.5, jax=2, torch=9)) if "target" in line]
-    assert all(line.startswith("  cuda graph over jax: 2.00×") for line in verdicts)
+def test_each_network_is_judged_against_the_fastest_peer():
+    verdicts = [line for line in lines(networks(cuda=1, cudnn=0.5, jax=3, keras=2, torch=9)) if "target" in line]
+    assert all(line.startswith("  cuda graph over keras: 2.00×") for line in verdicts)
     assert [line.partition("target ")[2] for line in verdicts] == ["2.5×: MISSED"] * 2 + ["1.5×: met"] * 2
 
 
 def test_there_is_no_ratio_where_a_peer_did_not_run():
-    records = networks(cuda=1, cudnn=1, jax=2, torch=9)
+    records = networks(cuda=1, cudnn=1, jax=2, keras=2, torch=9)
     records = [replace(one, status="crashed", processes=[]) if one.case.label == "jax" else one for one in records]
     assert [line for line in lines(records) if line.startswith(" ")] == ["  no ratio, since jax has no time"] * 4
 

@@ -208,10 +208,10 @@ def test_two_parts_contests_on_one_problem_are_never_in_one_run():
 
 def test_the_dry_run_counts_what_is_left_and_writes_nothing(capsys):
     store("networks", made_up("networks", lambda case: "crashed" if case.mode == "forward" else 1)[1:])
-    for options, left in (([], 5), (["--retry"], 15)):
+    for options, left in (([], 6), (["--retry"], 18)):
         assert main(["--dry-run", "networks", "deepbench_rnn", *options]) == 0
         _, line, waiting, *_ = capsys.readouterr().out.splitlines()
-        assert line.split()[:5] == ["networks", "4", "20", str(left), str(3 * left)] and "not counted" in waiting
+        assert line.split()[:5] == ["networks", "4", "24", str(left), str(3 * left)] and "not counted" in waiting
     assert [path.name for path in Path().iterdir()] == ["runs"]
 
 
@@ -399,13 +399,7 @@ def test_each_published_part_opens_whole_and_has_the_cases_that_the_study_would_
     assert not run.skipped and not any(map(manifest.has_failed, run.records))
     assert manifest.read_results(PUBLISHED / name).keys() == planned.keys()
     if not BY_NAME[name].deepbench:
-        today = contests_of(name)
-        # torch.compile joined the rivals after the networks were published, and waits for the next measurement.
-        waiting = {case.identity for cases in today.values() for case in cases if case.options.get("compile")}
-        waiting -= {record.case.identity for record in run.records}
-        assert planned == {
-            key: [one for one in ids if one not in waiting] for key, ids in manifest.identities(today).items()
-        }
+        assert planned == manifest.identities(contests_of(name))
 
 
 CSV = "hidden,batch,timesteps,cell\n8,2,3,vanilla\n16,2,3,gru\n"

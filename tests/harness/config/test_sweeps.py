@@ -100,7 +100,7 @@ def test_networks_has_both_batches_of_each_network_with_its_rivals():
         ("blur_mlp", "forward", n) for n in (1, 262144)
     }
     torch = {"torch graph", "torch compile+graph"}
-    assert {case.label for case in cases} == {"cuda graph", "cudnn exhaustive_search+graph", "jax", *torch}
+    assert {case.label for case in cases} == {"cuda graph", "cudnn exhaustive_search+graph", "jax", "keras", *torch}
     assert {(case.dtype, case.timing.kind) for case in cases} == {("tf32", "throughput")}
 
 
