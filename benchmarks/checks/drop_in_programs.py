@@ -185,7 +185,7 @@ def compiled() -> Iterator[Figure]:
         yield on_our_kernels(f"compile {name}", model.rnn)
         yield Figure(f"compile {name}, error", worst, most=BOUNDS["tf32"])
         compiled_s, eager_s = medians(step, eager)
-        yield Figure(f"compile {name}, speedup over our eager", eager_s / compiled_s, least=1)
+        yield Figure(f"compile {name}, speedup over our eager's {1e3 * eager_s:.3f} ms", eager_s / compiled_s, least=1)
 
 
 PARTS = {"shapes": shapes, "host": host, "first": first, "varying": varying, "compile": compiled}
