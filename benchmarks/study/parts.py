@@ -109,7 +109,7 @@ PARTS = (
         "The two networks",
         "Training mnist_cnn and running blur_mlp in tf32, each at a small and a large batch.",
         commands=("sweep=networks",),
-        pace_s=2.7,
+        pace_s=3.3,
         # JAX chooses its convolutions by timing them, and does not wait for the GPU's lock.
         alone=True,
         scored=("time", "memory"),
