@@ -21,7 +21,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -29,7 +28,6 @@ from layerbench.harness.config.expand import expand
 from layerbench.harness.device.frameworks import worker_environment
 from layerbench.harness.device.nvml import gpu_id, gpu_name
 from layerbench.impls.base import Arrays, Device, Prepared, Problem
-from layerbench.impls.layers import under, weight_prefix
 from layerbench.impls.tuning.device_lock import alone, sharing
 from layerbench.impls.tuning.timer import Sampling, sample
 from layerbench.impls.verify.check import BOUNDS, Tolerance, compare_tensor, verify
@@ -90,28 +88,9 @@ def problems(device: Device, tiny: bool) -> list[Problem]:
     return list(dict.fromkeys(found))
 
 
-def _by_drop_in(layout: Any, weights: Any, inputs: Any, key: Any, unroll: int) -> dict[str, Any]:
-    """The `jax` implementation's `apply_rnn`, through the public functions."""
-    import jax.numpy as jnp
-
-    from layerbench.jax import gru, lstm
-
-    layer, x, finals = layout.layer, inputs["x"], []
-    options = {"resets": layout.resets, "mask": layout.mask, "time_major": True}
-    for depth in range(layer.num_layers):
-        own = [under(weight_prefix(depth, direction), weights) for direction in range(layer.directions)]
-        part = slice(2 * depth, 2 * depth + 2) if layer.bidirectional else depth
-        initial: Any = [inputs[f"{name}0"][part] for name in layer.state_names if layer.states]
-        if layer.cell == "lstm":
-            x, final = lstm(x, own, initial or None, **options)
-        else:
-            x, *final = gru(x, own, *initial, **options)
-        finals.append([state.reshape(layer.directions, *state.shape[-2:]) for state in final])
-    states = zip(layer.state_names if layer.states else (), zip(*finals, strict=True), strict=False)
-    return {"y": x} | {name: jnp.concatenate(parts) for name, parts in states}
-
-
 def measure_jax(problem: Problem) -> Row:
+    from jax_drop_in import DropIn
+
     from layerbench.impls.jax import Jax
     from layerbench.models.dropins.jax.choice import LOG
 
@@ -121,9 +100,7 @@ def measure_jax(problem: Problem) -> Row:
     )
     rivals = {f"unroll {unroll}": Jax(unroll).prepare(problem) for unroll in (1, 8)}
     LOG.clear()
-    # So that ours has the same program round it as the scans do.
-    with mock.patch("layerbench.impls.jax.apply_rnn", _by_drop_in):
-        rivals[OURS] = Jax().prepare(problem)
+    rivals[OURS] = DropIn(problem)
     row = Row(name, problem.dtype, {}, {reason for _, reason in LOG if reason})
     xp = import_module("cupy" if problem.device == "gpu" else "numpy")
     data = make_test_data(problem, 0, xp)
