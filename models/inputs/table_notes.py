@@ -8,9 +8,10 @@ import numpy as np
 
 from layerbench.impls.dtypes import HostArray
 from layerbench.models.inputs.tables import Table
+from layerbench.models.inputs.tables.cells import readings
 
-FAILED_CELL = re.compile(r"#\S*[!?]|#+|#NV|Err:\d+|null|none|[-?.]+", re.IGNORECASE)
-"""What a spreadsheet or a database writes in place of a number."""
+FAILED_CELL = re.compile(r"#\S*[!?]|#\w/\w+|#NV|Err:\d+|null|none|<NA>|\\N|true|false|\d*\W[\W\d]*", re.IGNORECASE)
+"""What a spreadsheet or a database writes in place of a number, and what has no letter in it, such as `$1.50`."""
 
 
 def _looks_like_names(first: HostArray, rest: HostArray) -> bool:
@@ -27,6 +28,21 @@ def _looks_like_names(first: HostArray, rest: HostArray) -> bool:
     return bool(alone_whole or far or alone_sorted)
 
 
+def _assumed_mark(table: Table, columns: Sequence[int]) -> Iterator[str]:
+    """Google Sheets separates columns by commas whatever the decimal mark is, so a decimal point is only likely."""
+    cells = ((row, column, row.cells[column]) for row in table.rows() for column in columns)
+    for row, column, cell in cells:
+        if "," in cell or "." in cell:
+            if table.evident_mark:
+                return
+            if len(set((values := readings(cell)).values())) > 1:
+                yield (
+                    f"{table.where(row, column)}: {cell} was read as {values['.']:g}. Add {table.options.prefix}"
+                    f"decimal=comma if it is {values[',']:g}, or {table.options.prefix}decimal=point if that is right."
+                )
+                return
+
+
 def doubts(table: Table, columns: Sequence[int]) -> Iterator[str]:
     """How the first row was read if that is open, and which rows were left out. `columns` are those being read."""
     path, option = table.path, f"{table.options.prefix}header"
@@ -39,15 +55,21 @@ def doubts(table: Table, columns: Sequence[int]) -> Iterator[str]:
                 f"{path}, row {table.first_row} ({shown}) was read as data, though it could be years or pandas' "
                 f"header. Add {option}=true if it is a header, or {option}=false if it is not."
             )
-    if failed := next((name for name in table.columns if FAILED_CELL.fullmatch(name)), None):
+    if table.options.header is None and (failed := next(filter(FAILED_CELL.fullmatch, table.columns), None)):
         yield f"{path} has {failed} in the row that was read as its header. If that row is data, put a number there."
+    if table.options.decimal == "auto" and table.separator == ",":
+        yield from _assumed_mark(table, columns)
     left_out: list[int] = []
-    count = last = 0
+    count = last = swallowing = 0
     for row in table.all_rows():
+        if not swallowing and table.separator in "".join(row.cells).replace("\r", "\n").partition("\n")[2]:
+            swallowing = row.number
         kept = bool(row.cells) and (row.number >= table.first_row or tuple(row.cells) == table.columns)
         numbers = range(last + 1, row.number + (not kept))
         left_out += numbers[: 5 - len(left_out)]
         count, last = count + len(numbers), row.number
+    if swallowing:
+        yield f"{path}, row {swallowing} has a quoted cell of several lines. If those are rows, remove the quote mark."
     if count:
         where = ", ".join(map(str, left_out)) + (", …" if count > len(left_out) else "")
         yield f"{path}: {count:,} blank rows or titles were left out (row {where}). Check that none of them is data."

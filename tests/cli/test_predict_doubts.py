@@ -41,6 +41,12 @@ def test_an_open_decimal_mark_exits_with_2_and_the_option_settles_it(predict):
     assert predict(text, 3, "--decimal=point").out.split() == ["950.0", "1500.0", "2500.0"]
 
 
+def test_a_decimal_point_that_is_only_assumed_is_pointed_out_until_a_cell_or_the_option_settles_it(predict):
+    text = 'a,b\n7,"1,125"\n'
+    assert "row 2, column b: 1,125 was read as 1125. Add --decimal=comma if it is 1.125" in predict(text, 2).err
+    assert predict(text, 2, "--decimal=point").err == predict(text + "8,0.5\n", 2).err == ""
+
+
 @pytest.mark.parametrize("names", ["2021,2022,2023", "400.5,450.5,500.5", "7,3,5", "1,2,3"])
 def test_a_header_of_numbers_is_pointed_out_until_the_option_settles_it(predict, names):
     text = f"{names}\n4.5,5.5,6.5\n1.5,0.5,2.5\n"
@@ -69,6 +75,8 @@ def test_a_plain_table_of_numbers_gets_no_note(predict):
     [
         ("#VALUE!\n2\n3\n", 1, "#VALUE!"),
         ("#DIV/0!,#REF!\n2,3\n", 2, "#DIV/0!"),
+        ("#N/D\n2\n3\n", 1, "#N/D"),
+        ("$1.50,5%\n2,3\n", 2, "$1.50"),
         ("a,b,c\n1,2,3\n,,\n", 3, "left out (row 3)"),
         ('a\n1\n""\n', 1, "left out (row 3)"),
     ],

@@ -91,6 +91,9 @@ class Table:
             raise TableError(f"{self.path} has no header, so no column {name}. Add a row of names at its top.")
         close = difflib.get_close_matches(name, self.columns, n=1)
         advice = f"Did you mean {close[0]}?" if close else f"Its columns are {', '.join(self.columns[:30])}."
+        if not close:
+            advice += f" If they were split wrongly, set {self.options.prefix}separator."
+            advice += "" if name.isascii() else " If their letters are wrong, save the file as UTF-8."
         raise TableError(f"{self.path} has no column {name}. {advice}")
 
     def where(self, row: CsvRow, column: int) -> str:
@@ -98,7 +101,7 @@ class Table:
         return f"{self.path}, row {row.number}, column {(self.columns and self.columns[column]) or column + 1}"
 
     @cached_property
-    def _marks(self) -> str:
+    def evident_mark(self) -> str:
         """The decimal mark that the first cells with only one reading agree on. It is empty if there is none."""
         rows = (row.cells for row in self.all_rows() if row.number >= self.first_row)
         found = (readings(cells[column]) for cells in rows for column in self.in_use if column < len(cells))
@@ -108,7 +111,7 @@ class Table:
     def number(self, row: CsvRow, column: int) -> float:
         """The finite number in a cell."""
         cell, prefix = row.cells[column], self.options.prefix
-        marks = DECIMAL_MARKS.get(self.options.decimal) or (self._marks if "." in cell or "," in cell else ".")
+        marks = DECIMAL_MARKS.get(self.options.decimal) or (self.evident_mark if "." in cell or "," in cell else ".")
         if marks == "." and PLAIN.fullmatch(cell):
             return float(cell)
         # Programs that put commas or spaces between columns write decimal points.

@@ -3,12 +3,12 @@
 import math
 import re
 
-NUMBER = re.compile(r"[-+−]?(\d[\d.,'\s]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)|#?n/?a", re.IGNORECASE)
+NUMBER = re.compile(r"[-+−]?(\d[\d.,'’\s]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)|#?n/?a", re.IGNORECASE)
 """What looks like a number, or like a missing one. It tells data from titles."""
 PLAIN = re.compile(r"-?\d{1,99}(\.\d+)?(e[-+]\d\d)?")
 GROUPED = {
-    ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'\s])\d{3}(\1\d{3})*(\.\d*)?"),
-    ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'\s])\d{3}(\1\d{3})*(,\d*)?"),
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}([,'’\s])\d{3}(\1\d{3})*(\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}([.'’\s])\d{3}(\1\d{3})*(,\d*)?"),
 }
 """A number with marks between its thousands, for each decimal mark."""
 

@@ -4,6 +4,7 @@ import tracemalloc
 
 import pytest
 
+from layerbench.models.inputs.table_notes import doubts
 from layerbench.models.inputs.tables import AmbiguousError, CsvOptions, TableError, read_table
 
 CLEAN = "Größe,rate,cell\n1760,0.5,lstm\n32,1.25,gru\n"
@@ -88,6 +89,10 @@ def test_what_is_wrong_is_named_by_row_and_column(table_of, content, message):
 def test_a_missing_or_repeated_column_is_refused(table_of):
     with pytest.raises(TableError, match="Did you mean Sunspots"):
         table_of("Month,Sunspots\n1749-01,58\n").column("Sunspot")
+    with pytest.raises(TableError, match="split wrongly, set --separator"):
+        table_of("day,price,tags\n1,2,a;b\n2,3,c;d\n3,4,e;f\n").column("price")
+    with pytest.raises(TableError, match="save the file as UTF-8"):
+        table_of("Дата;Цена\n1;2\n".encode("cp1251")).column("Цена")
     with pytest.raises(TableError, match="2 columns named size"):
         table_of("Size,SIZE\n1,2\n").column("size")
 
@@ -156,6 +161,11 @@ def test_a_semicolon_in_a_note_is_no_separator(table_of):
     assert table_of('a,note\n"1"\n"2"\n"3",fast; odd\n', ["a"]).columns == ("a", "note")
 
 
+def test_rows_that_an_open_quote_swallows_are_named(table_of):
+    table = table_of('day,price,note\n1,2,\n2,3,"as above\n3,4,\n', ["price"])
+    assert any("row 3 has a quoted cell of several lines" in note for note in doubts(table, table.in_use))
+
+
 def test_a_cell_far_down_settles_the_mark(table_of):
     assert numbers(table_of("a;b\n" + "1;1,500\n" * 500 + "1;0,5\n"))[0] == [1, 1.5]
 
@@ -171,6 +181,7 @@ def test_a_cell_far_down_settles_the_mark(table_of):
         ("1,5\n2,25\n", {"decimal": "comma"}, [[1.5], [2.25]]),
         ("1,5 2\n3 4,5\n", {"separator": "space"}, [[1.5, 2], [3, 4.5]]),
         ("a;b\n1 878,390;4'984,827\n", {}, [[1878.39, 4984.827]]),
+        ("1’234.5\n3\n", {}, [[1234.5], [3]]),
         ("1.500,2.250\n", {}, [[1.5, 2.25]]),
         ('sales\n950\n"1,500"\n', {"decimal": "point"}, [[950], [1500]]),
         ("2021,2022\n4.5,5.5\n", {"header": True}, [[4.5, 5.5]]),
