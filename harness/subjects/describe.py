@@ -141,10 +141,8 @@ def _pickled(name: str, model: Any) -> tuple[bytes, list[Any]]:
         raise UsageError(f"{cause} Define what it cannot pickle in a module, and import it from there.") from error
 
 
-def _shapes(inputs: Mapping[str, Input]) -> str:
-    texts = [
-        f"{SHORT_TYPES.get(one.dtype, one.dtype)}[{','.join(map(str, one.values.shape))}]" for one in inputs.values()
-    ]
+def _shapes(inputs: Sequence[Input]) -> str:
+    texts = [f"{SHORT_TYPES.get(one.dtype, one.dtype)}[{','.join(map(str, one.values.shape))}]" for one in inputs]
     return " ".join(texts if len(texts) <= 4 else [*texts[:2], f"+{len(texts) - 3}", texts[-1]])
 
 
@@ -195,15 +193,21 @@ def describe(
         if (adapter := adapter_of_array(one))
     ]
     had_gpu, inputs = any(adapter.on_gpu(array) for adapter, array in arrays), dict[str, Input]()
+    by_identity, as_passed = dict[int, Input](), list[Input]()
 
     def to_input(name: str, leaf: Any) -> Any:
         if not (adapter := adapter_of_array(leaf)) or not adapter.is_dense(leaf):
             return leaf
         if isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "biufc":
             raise UsageError(f"The input {name} holds {leaf.dtype}. Give arrays of numbers or booleans.")
-        on_host = had_gpu and adapter.name == "torch" and not adapter.on_gpu(leaf)
-        inputs[name] = replace(adapter.as_input(leaf), stays_on_host=on_host)
-        return inputs[name]
+        # An array that is passed twice stays one: attention has a faster path for `query is key`.
+        if id(leaf) not in by_identity:
+            on_host = had_gpu and adapter.name == "torch" and not adapter.on_gpu(leaf)
+            while name in inputs:  # As with the keys 1 and "1".
+                name += "_"
+            by_identity[id(leaf)] = inputs[name] = replace(adapter.as_input(leaf), stays_on_host=on_host)
+        as_passed.append(by_identity[id(leaf)])
+        return as_passed[-1]
 
     call = map_leaves(to_input, call[0], "x"), map_leaves(to_input, call[1], "x")
     if not inputs:
@@ -248,7 +252,7 @@ def describe(
         entries=entries,
         reference=trusted,
         is_dict=isinstance(subject, Mapping),
-        inputs=_shapes(inputs),
+        inputs=_shapes(as_passed),
         input_bytes=sum(one.values.nbytes for one in inputs.values()),
         dtype=min(filter(None, types), key=ITEM_BYTES.__getitem__, default="fp32"),
         has_gpu_data=had_gpu,

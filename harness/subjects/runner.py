@@ -125,10 +125,8 @@ class Runner(Prepared):
         return self.adapter.place(values, like, dtype, self._on_gpu and not like.stays_on_host)
 
     def _arguments(self, arrays: Named) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        args, kwargs = (
-            map_leaves(lambda name, leaf: arrays[name] if isinstance(leaf, Input) else leaf, part, "x")
-            for part in self._bundle.call
-        )
+        placed = {id(like): arrays[name] for name, like in self._bundle.inputs.items()}
+        args, kwargs = map_leaves(lambda _, leaf: placed.get(id(leaf), leaf), self._bundle.call, "x")
         return args, kwargs
 
     def load(self, weights: Arrays, inputs: Arrays) -> None:

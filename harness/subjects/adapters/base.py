@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -48,7 +48,8 @@ class Input:
     """An example's array, in a form that needs no framework.
 
     `dtype` is the name of its own type. `order` has its axes from the longest stride to the shortest, so that a
-    transposed or channels-last example is timed as such. One that `stays_on_host` was there while others were on a GPU.
+    transposed or channels-last example is timed as such. `strides` count entries, and are there only for a slice or a
+    broadcast, which no order describes. One that `stays_on_host` was there while others were on a GPU.
     """
 
     values: HostArray
@@ -56,10 +57,25 @@ class Input:
     order: tuple[int, ...]
     requires_grad: bool = False
     stays_on_host: bool = False
+    strides: tuple[int, ...] = ()
 
     @property
     def is_float(self) -> bool:
         return self.dtype in TYPE_NAMES.values()
+
+    @property
+    def span(self) -> int:
+        """How many entries its `strides` reach over."""
+        return 1 + sum((size - 1) * stride for size, stride in zip(self.values.shape, self.strides, strict=True))
+
+    def strided(self, strides: Sequence[int]) -> Self:
+        """With these strides, unless they are dense, or are those of overlapping windows, which cannot be refilled."""
+        reach = 1
+        for stride, size in sorted(zip(strides, self.values.shape, strict=True)):
+            if size > 1 and 0 < stride < reach:
+                return self
+            reach += (size - 1) * stride
+        return self if self.values.size in (0, reach) else replace(self, strides=tuple(strides))
 
     @classmethod
     def of(cls, values: HostArray, dtype: str, strides: Iterable[int], requires_grad: bool = False) -> Self:
@@ -92,7 +108,8 @@ class Adapter:
         return ("cpu",)
 
     def as_input(self, array: Any) -> Input:
-        return Input.of(self.to_host(array), array.dtype.name, array.strides)
+        like = Input.of(self.to_host(array), array.dtype.name, array.strides)
+        return like.strided([abs(stride) // array.itemsize for stride in array.strides])
 
     def parameters(self, model: Any, held: list[Any]) -> Named:
         """The model's parameters by name. `held` are the arrays that were found in it, or in what it refers to."""
@@ -166,6 +183,10 @@ class Adapter:
 
     def place(self, values: HostArray, like: Input, dtype: str, on_gpu: bool) -> Any:
         """A new array of these values, laid out `like` the example."""
+        if like.strides and self.xp is np:
+            memory = np.zeros(like.span, dtype)
+            strides = [stride * memory.itemsize for stride in like.strides]
+            return self.refill(np.ndarray(values.shape, dtype, memory, strides=strides), values)
         ordered = self.xp.array(values.transpose(like.order), dtype, order="C")
         return ordered.transpose(*map(int, np.argsort(like.order))) if like.order else ordered
 

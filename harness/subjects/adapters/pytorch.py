@@ -88,9 +88,8 @@ class PyTorch(Adapter):
         return ("cpu", "gpu") if torch.version.cuda else ("cpu",)
 
     def as_input(self, array: Any) -> Input:
-        return Input.of(
-            self.to_host(array), str(array.dtype).removeprefix("torch."), array.stride(), array.requires_grad
-        )
+        dtype = str(array.dtype).removeprefix("torch.")
+        return Input.of(self.to_host(array), dtype, array.stride(), array.requires_grad).strided(array.stride())
 
     def parameters(self, model: Any, held: list[Any]) -> Named:
         if isinstance(model, nn.Module):
@@ -174,11 +173,16 @@ class PyTorch(Adapter):
         return host
 
     def place(self, values: HostArray, like: Input, dtype: str, on_gpu: bool) -> Any:
+        if like.strides:
+            memory = torch.zeros(like.span, dtype=getattr(torch, dtype), device="cuda" if on_gpu else "cpu")
+            return self.refill(memory.as_strided(values.shape, like.strides).detach(), values)
         ordered = torch.from_numpy(np.array(values.transpose(like.order), order="C")).to(getattr(torch, dtype))
         return ordered.to("cuda" if on_gpu else "cpu").permute(np.argsort(like.order).tolist()).detach()
 
     def refill(self, array: Any, values: HostArray) -> Any:
-        array.detach().copy_(torch.from_numpy(np.array(values)).to(array.dtype))
+        # PyTorch refuses to write along an axis that is broadcast.
+        once = tuple(slice(None if stride else 1) for stride in array.stride())
+        array.detach()[once].copy_(torch.from_numpy(np.array(values[once])).to(array.dtype))
         return array
 
     def forward_backward(

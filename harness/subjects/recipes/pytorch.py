@@ -32,7 +32,9 @@ EXPORT = """\
 with torch.no_grad():
     results, result_tree = pytree.tree_flatten(model(*args, **kwargs))
 example, input_tree = pytree.tree_flatten((args, kwargs))
-program = torch.onnx.export(model, args, kwargs=kwargs, dynamo=True, verbose=False)"""
+# Copies, since the exporter would read a tensor that is passed twice from only one of its places.
+apart = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
+program = torch.onnx.export(model, apart[0], kwargs=apart[1], dynamo=True, verbose=False)"""
 ONNX_CALL = """\
 def fast(*args, **kwargs):
     given = input_tree.flatten_up_to((args, kwargs))

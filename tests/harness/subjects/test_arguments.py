@@ -1,0 +1,51 @@
+"""A subject is called with what its example holds, and all that it returns is verified or named in a note."""
+
+import numpy as np
+import pytest
+
+from layerbench.harness.subjects.recipes import Recipe
+from support.users_code import failures
+
+torch = pytest.importorskip("torch")
+X = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
+
+
+def strides(x):
+    return x.stride() if isinstance(x, torch.Tensor) else tuple(stride // x.itemsize for stride in x.strides)
+
+
+@pytest.mark.parametrize("view", [X.T, X[:, ::2], X[1:, :5], X[:, 3], X.expand(3, 8, 16), X[:, :1].expand(8, 4)])
+@pytest.mark.parametrize("as_numpy", [False, True])
+def test_an_input_keeps_its_strides(view, as_numpy, tmp_path):
+    rivals = {"stock": lambda x: x * 2, "strided": lambda x: x * 2 * (strides(x) == view.stride())}
+    assert not failures(tmp_path, rivals, view.numpy() if as_numpy else view)
+
+
+def test_a_kernel_that_takes_a_slice_to_be_contiguous_is_wrong(tmp_path):
+    rivals = {"stock": lambda x: x * x, "flat": lambda x: x.as_strided(x.shape, (x.shape[1], 1)) ** 2}
+    assert set(failures(tmp_path, rivals, X[:, :8], keys=["mode=forward_backward"])) == {"flat"}
+
+
+def test_overlapping_windows_are_copied(tmp_path):
+    assert not failures(tmp_path, {"stock": lambda x: x * 2}, X.unfold(1, 4, 2))
+
+
+def test_an_array_that_is_passed_twice_stays_one(tmp_path):
+    rivals = {"stock": lambda q, k: q * k, "self": lambda q, k: q * q * (q is k)}
+    assert not failures(tmp_path, rivals, X, kwargs={"k": X}, keys=["mode=forward_backward"])
+    assert set(failures(tmp_path, rivals, X, X.clone())) == {"self"}
+
+
+def test_inputs_whose_keys_read_alike_stay_apart(tmp_path):
+    rivals = {"first": lambda d: d[1] * 2, "second": lambda d: d["1"] * 2}
+    assert set(failures(tmp_path, rivals, {1: X, "1": X + 1})) == {"second"}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_model_that_is_exported_with_a_tensor_passed_twice_reads_both_inputs():
+    pytest.importorskip("onnxscript")
+    model, recipe = (
+        torch.nn.CosineSimilarity().eval(),
+        Recipe("torch", "onnxruntime", [], "fp32", "fp32", "forward", "cpu"),
+    )
+    assert np.allclose(recipe.run(model, (X, X), {})["fast"](X, -X), -1)
