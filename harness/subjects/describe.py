@@ -13,7 +13,7 @@ import numpy as np
 
 from layerbench.harness.errors import UsageError, first_line
 from layerbench.harness.subjects.adapters import adapter_for, adapter_of_array, loaded_adapters
-from layerbench.harness.subjects.adapters.base import SHORT_TYPES, UNNAMED, Adapter, Input
+from layerbench.harness.subjects.adapters.base import REAL_PARTS, SHORT_TYPES, UNNAMED, Adapter, Input
 from layerbench.harness.subjects.bundle import Bundle, pickle_model
 from layerbench.harness.subjects.model_files import as_model
 from layerbench.harness.subjects.model_files.base import ModelFile
@@ -243,7 +243,8 @@ def describe(
         )
         for (name, model), adapter in zip(everything, adapters, strict=True)
     )
-    types = [SHORT_TYPES.get(str(array.dtype).removeprefix("torch.")) for _, array in arrays]
+    stated = [getattr(array.dtype, "name", str(array.dtype).removeprefix("torch.")) for _, array in arrays]
+    types = [SHORT_TYPES.get(REAL_PARTS.get(name, name)) for name in stated]
     for (_, model), adapter in zip(everything[:-1], adapters, strict=False):
         types.append(model.dtype if isinstance(model, ModelFile) else adapter.own_dtype(model))
     return Description(

@@ -8,6 +8,8 @@ from layerbench.impls.dtypes import DType, HostArray, round_to
 
 def held(values: HostArray, dtype: DType) -> HostArray:
     """Rounded to the type, so that a rival which casts them is given the same numbers as the reference."""
+    if values.dtype.kind == "c":
+        return values if dtype == "fp64" else values.astype(np.complex64).astype(values.dtype)
     if values.dtype.kind != "f":
         return values
     with np.errstate(over="ignore", invalid="ignore"):
@@ -54,7 +56,9 @@ def varied(inputs: Arrays, turn: int, dtype: DType, roll_floats: bool = False) -
     for name, values in inputs.items():
         if values.dtype.kind in "fc":
             values = _rolled(values, turn) if roll_floats else values
-            changed[name] = held(_shrunk(values, factor), dtype) if values.dtype.kind == "f" else values * factor
+            changed[name] = held(
+                _shrunk(values, factor) if values.dtype.kind == "f" else np.asarray(values * factor), dtype
+            )
         elif values.dtype.kind in "iu":
             changed[name] = _rolled(values, turn)
     if all(np.array_equal(changed[name], values, equal_nan=True) for name, values in inputs.items()):

@@ -12,7 +12,7 @@ from layerbench.harness.errors import first_line, root_cause
 from layerbench.harness.subjects.adapters.base import TYPE_NAMES
 from layerbench.harness.subjects.bundle import Bundle, read_bundle
 from layerbench.harness.subjects.inputs import held, varied
-from layerbench.harness.subjects.runner import KEPT, NOT_FINITE, Runner, SubjectProblem, noise, not_finite
+from layerbench.harness.subjects.runner import KEPT, NOT_FINITE, Runner, SubjectProblem, comparable, noise, not_finite
 from layerbench.impls.base import GRAD, Arrays, Unsupported
 from layerbench.impls.dtypes import DType, HostArray
 from layerbench.impls.failures import is_out_of_memory
@@ -102,7 +102,7 @@ class _Reference:
 
             runner = Runner(self._wide, self._bundle)
             runner.adapter.perturb(runner.parameters, factors)
-            moved = {name: x * factors(name, x.shape) if x.dtype.kind == "f" else x for name, x in inputs.items()}
+            moved = {name: x * factors(name, x.shape) if x.dtype.kind in "fc" else x for name, x in inputs.items()}
             yield _answer(runner, moved)
 
 
@@ -186,8 +186,7 @@ def _check_usable(reference: _Reference, answer: Arrays, inputs: Arrays) -> None
         raise Unsupported(Note("no_output", "It returns no array or number.", "Make it return its results."))
     for name, values in answer.items():
         if name.startswith(KEPT):
-            given = inputs[name.removeprefix(KEPT)]
-            if given.dtype.kind != "c" and not np.array_equal(values, given, equal_nan=True):
+            if not np.array_equal(values, comparable(inputs[name.removeprefix(KEPT)]), equal_nan=True):
                 raise Unsupported(Note("changed_input", f"It changes {name}.", "Make it work on a copy."))
         elif np.isnan(values).any():
             raise Unsupported(Note("nan", f"It gives NaN in {name}.", "Give inputs for which it is defined."))

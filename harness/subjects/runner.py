@@ -11,7 +11,7 @@ import numpy as np
 
 from layerbench.harness.errors import root_cause
 from layerbench.harness.subjects.adapters import adapter_for, adapter_of_array
-from layerbench.harness.subjects.adapters.base import Input, Named, Step
+from layerbench.harness.subjects.adapters.base import Input, Named, Step, cast_type
 from layerbench.harness.subjects.recipes import AS_GIVEN, BY_PARAMETERS, Recipe
 from layerbench.harness.subjects.trees import leaves, map_leaves
 from layerbench.impls.base import Arrays, Implementation, Prepared, Unsupported
@@ -55,18 +55,22 @@ def not_finite(values: HostArray) -> HostArray:
     return np.select([values == np.inf, values == -np.inf, np.isnan(values)], [1, -1, 2]).astype(np.int8)
 
 
-def _to_host(value: Any) -> HostArray | None:
-    """None for what is no result, such as a string or an array of a class that could compute as it is read."""
-    if isinstance(value, bool | int | float | np.number | np.bool_):
-        return np.asarray(value)
-    if not (adapter := adapter_of_array(value)):
-        return None
-    values = adapter.to_host(value)
-    if values.dtype.kind in "OSU":
-        return None
+def comparable(values: HostArray) -> HostArray:
+    """Complex numbers become pairs of floats, along a new last axis."""
     if values.dtype.kind == "c":
         return np.stack([values.real, values.imag], -1)
     return values.astype(np.float32) if values.dtype == np.float16 else values
+
+
+def _to_host(value: Any) -> HostArray | None:
+    """None for what is no result, such as a string or an array of a class that could compute as it is read."""
+    if isinstance(value, bool | int | float | complex | np.number | np.bool_):
+        values = np.asarray(value)
+    elif adapter := adapter_of_array(value):
+        values = adapter.to_host(value)
+    else:
+        return None
+    return None if values.dtype.kind in "OSU" else comparable(values)
 
 
 class Runner(Prepared):
@@ -110,7 +114,9 @@ class Runner(Prepared):
             args, kwargs = self._call if arrays is self._arrays else self._arguments(arrays)
             return fast(*args, **kwargs, **own)
 
-        def seeds(name: str, shape: tuple[int, ...]) -> HostArray:
+        def seeds(name: str, shape: tuple[int, ...], is_complex: bool) -> HostArray:
+            if is_complex:
+                return np.asarray(seeds(name, shape, False) + 1j * seeds(f"{name}.imag", shape, False))
             # Small enough not to overflow fp16 when summed over the rows, and large enough not to underflow.
             return np.asarray(
                 noise(problem.seed, name, shape) * 2.0 ** -round(math.log2(math.prod(shape[:-1]) or 1) / 4)
@@ -121,7 +127,7 @@ class Runner(Prepared):
             self._backward = self.adapter.forward_backward(call, self.parameters, wanted, seeds)
 
     def _place(self, values: HostArray, like: Input) -> Any:
-        dtype = self._recipe.cast if like.is_float and self._recipe.cast else like.dtype
+        dtype = cast_type(like.dtype, self._recipe.cast)
         return self.adapter.place(values, like, dtype, self._on_gpu and not like.stays_on_host)
 
     def _arguments(self, arrays: Named) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -26,8 +26,16 @@ TYPE_NAMES: dict[DType, str] = {
 }
 SHORT_TYPES = {name: dtype for dtype, name in reversed(TYPE_NAMES.items())}
 """From the narrowest on."""
+REAL_PARTS = {"complex128": "float64", "complex64": "float32"}
 Factors = Callable[[str, tuple[int, ...]], HostArray]
 """What to multiply a parameter by, for its name and shape."""
+
+
+def cast_type(own: str, cast: str | None) -> str:
+    """The name of an array's type when its subject is cast. A complex type follows, down to 32 bits for each part."""
+    if cast and own in REAL_PARTS:
+        return "complex128" if cast == "float64" else "complex64"
+    return cast if cast and own in SHORT_TYPES else own
 
 
 def has_jax_for_gpu() -> bool:
@@ -61,7 +69,7 @@ class Input:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in TYPE_NAMES.values()
+        return self.dtype in SHORT_TYPES or self.dtype in REAL_PARTS
 
     @property
     def span(self) -> int:
@@ -224,5 +232,5 @@ class Adapter:
         return False
 
 
-Seeds = Callable[[str, tuple[int, ...]], HostArray]
-"""The gradient with which the backward pass starts, for an output's name and shape."""
+Seeds = Callable[[str, tuple[int, ...], bool], HostArray]
+"""The gradient with which the backward pass starts, for an output's name, its shape and whether it is complex."""

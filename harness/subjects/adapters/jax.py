@@ -157,21 +157,23 @@ class Jax(Adapter):
             own = {"parameters": [chosen[name] for name in parameters]} if parameters else {}
             results = call(arrays | {name: chosen[name] for name in wanted}, **own)
             outputs = {name: leaf for name, leaf in leaves(results, "y") if isinstance(leaf, jax.Array)}
-            return {name: one for name, one in outputs.items() if jnp.issubdtype(one.dtype, jnp.floating)}, outputs
+            return {name: one for name, one in outputs.items() if jnp.issubdtype(one.dtype, jnp.inexact)}, outputs
 
         # Taking a gradient traces the function again at every call, so a skilled user would always compile this.
         @jax.jit
         def both(arrays: Named, own: Named, starts: Named) -> Named:
             chosen = {name: arrays[name] for name in wanted} | own
             _, pull, outputs = jax.vjp(lambda chosen: split(chosen, arrays), chosen, has_aux=True)
-            return {**outputs, **{GRAD + name: gradient for name, gradient in pull(starts)[0].items()}}
+            # JAX's complex gradients are the conjugates of PyTorch's and TensorFlow's.
+            return {**outputs, **{GRAD + name: jnp.conj(gradient) for name, gradient in pull(starts)[0].items()}}
 
         starts: Named = {}
 
         def step(arrays: Named) -> tuple[Any, Named]:
             if not starts:
                 for name, output in jax.eval_shape(split, arrays | parameters, arrays)[0].items():
-                    starts[name] = jnp.asarray(seeds(name, output.shape), output.dtype)
+                    start = seeds(name, output.shape, output.dtype.kind == "c")
+                    starts[name] = jnp.asarray(start.conj(), output.dtype)
             return None, both(arrays, parameters, starts)
 
         return step

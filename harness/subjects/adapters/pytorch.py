@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from layerbench.harness.subjects.adapters import torch_modules, torch_ops
-from layerbench.harness.subjects.adapters.base import UNNAMED, Adapter, Factors, Input, Named, Seeds, Step
+from layerbench.harness.subjects.adapters.base import UNNAMED, Adapter, Factors, Input, Named, Seeds, Step, cast_type
 from layerbench.harness.subjects.trees import leaves, map_leaves
 from layerbench.impls.base import GRAD, Device, Mode, Unsupported
 from layerbench.impls.dtypes import DType, HostArray
@@ -33,6 +33,14 @@ DROPOUT_RATE = r"drop(out)?(_(p|prob|rate))?$"
 
 def _modules(model: Any) -> list[nn.Module]:
     return list(model.modules()) if isinstance(model, nn.Module) else []
+
+
+def _type_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _cast(tensor: Tensor, device: str | torch.device, dtype: str | None) -> Tensor:
+    return tensor.to(device, getattr(torch, cast_type(_type_name(tensor), dtype)))
 
 
 def _flatten_rnns(model: Any) -> None:
@@ -88,8 +96,8 @@ class PyTorch(Adapter):
         return ("cpu", "gpu") if torch.version.cuda else ("cpu",)
 
     def as_input(self, array: Any) -> Input:
-        dtype = str(array.dtype).removeprefix("torch.")
-        return Input.of(self.to_host(array), dtype, array.stride(), array.requires_grad).strided(array.stride())
+        like = Input.of(self.to_host(array), _type_name(array), array.stride(), array.requires_grad)
+        return like.strided(array.stride())
 
     def parameters(self, model: Any, held: list[Any]) -> Named:
         if isinstance(model, nn.Module):
@@ -105,6 +113,7 @@ class PyTorch(Adapter):
             "conv": [one for one in modules if isinstance(one, nn.Conv2d | nn.ConvTranspose2d)],
             "rnn": [one for one in modules if isinstance(one, nn.LSTM | nn.GRU | nn.RNN)],
             "dropout": list(_dropout_rates(model)),
+            "complex": modules and any(one.is_complex() for one in (*model.parameters(), *model.buffers())),
             "onnxruntime": (exports := all(map(find_spec, ("onnxruntime", "onnxscript")))),
             "onnxruntime_gpu": exports and any(distributions(name="onnxruntime-gpu")),
         }
@@ -126,17 +135,12 @@ class PyTorch(Adapter):
 
     def restore(self, detached: Any, to_gpu: Callable[[bool], bool], dtype: str | None) -> Any:
         values, was_on_gpu, is_parameter, requires_grad = detached
-        cast = getattr(torch, dtype) if dtype and values.is_floating_point() else None
-        values = values.to("cuda" if to_gpu(was_on_gpu) else "cpu", cast)
+        values = _cast(values, "cuda" if to_gpu(was_on_gpu) else "cpu", dtype)
         return nn.Parameter(values, requires_grad) if is_parameter else values.requires_grad_(requires_grad)
 
     def moved(self, call: Any, to_gpu: bool, dtype: str | None) -> Any:
         def move(_: str, leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor):
-                return leaf
-            return leaf.to(
-                "cuda" if to_gpu else leaf.device, getattr(torch, dtype) if dtype and leaf.is_floating_point() else None
-            )
+            return _cast(leaf, "cuda" if to_gpu else leaf.device, dtype) if isinstance(leaf, Tensor) else leaf
 
         return map_leaves(move, call, "")
 
@@ -198,7 +202,8 @@ class PyTorch(Adapter):
             if not ends:
                 raise Unsupported(Note("mode", "No output has a gradient.", "Try mode=forward."))
             for name in ends.keys() - starts.keys():
-                starts[name] = torch.from_numpy(seeds(name, tuple(ends[name].shape))).to(ends[name])
+                end = ends[name]
+                starts[name] = torch.from_numpy(seeds(name, tuple(end.shape), end.is_complex())).to(end)
             given = [starts[name] for name in ends]
             gradients = torch.autograd.grad([*ends.values()], sources, given, allow_unused=True, materialize_grads=True)
             return outputs, dict(zip(names, gradients, strict=True))

@@ -68,8 +68,10 @@ class TensorFlow(Adapter):
             with tf.GradientTape() as tape:
                 tape.watch([arrays[name] for name in wanted])
                 outputs = {name: one for name, one in leaves(call(arrays), "y") if isinstance(one, tf.Tensor)}
-            ends = {name: one for name, one in outputs.items() if one.dtype.is_floating}
-            starts = [tf.cast(seeds(name, tuple(one.shape)), one.dtype) for name, one in ends.items()]
+            ends = {name: one for name, one in outputs.items() if one.dtype.is_floating or one.dtype.is_complex}
+            starts = [
+                tf.cast(seeds(name, tuple(one.shape), one.dtype.is_complex), one.dtype) for name, one in ends.items()
+            ]
             gradients = tape.gradient([*ends.values()], sources, starts, unconnected_gradients="zero")
             return outputs | {GRAD + name: tf.convert_to_tensor(one) for name, one in gradients.items()}
 

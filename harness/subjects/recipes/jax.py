@@ -10,7 +10,8 @@ def apply(state, *args, **kwargs):
     return nnx.merge(graph, tree.unflatten(state[0]), state[1], copy=True)(*args, **kwargs)"""
 NNX_CAST = """\
 model = nnx.clone(model)
-nnx.update(model, jax.tree.map(lambda x: x.astype("{0}"), nnx.state(model, nnx.Param)))
+weights = nnx.state(model, nnx.Param)
+nnx.update(model, jax.tree.map(lambda x: x if x.dtype.kind == "c" else x.astype("{0}"), weights))
 model.set_attributes(param_dtype="{0}", raise_if_not_found=False)"""
 
 

@@ -1,6 +1,6 @@
 """The variants of a PyTorch module or function."""
 
-from layerbench.harness.subjects.adapters.base import TYPE_NAMES
+from layerbench.harness.subjects.adapters.base import TYPE_NAMES, cast_type
 from layerbench.harness.subjects.recipes import onnx
 from layerbench.harness.subjects.recipes.base import AS_GIVEN, Cookbook, Setting
 from layerbench.impls.notes import Note
@@ -28,6 +28,10 @@ def fast(*args, **kwargs):
             raise ValueError("The graph was captured for other shapes or arguments.")
     graph.replay()
     return pytree.tree_map_only(torch.Tensor, torch.clone, outputs)"""
+COMPLEX_CAST = """\
+for one in (*model.parameters(), *model.buffers()):  # model.to() would drop the imaginary parts.
+    if one.is_complex() or one.is_floating_point():
+        one.data = one.data.to(torch.{complex} if one.is_complex() else torch.{real})"""
 EXPORT = """\
 with torch.no_grad():
     results, result_tree = pytree.tree_flatten(model(*args, **kwargs))
@@ -117,7 +121,8 @@ class TorchCookbook(Cookbook):
         if "module" in setting.traits and gpu and "moved" in setting.traits:
             lines.append("model = model.cuda()  # Give it inputs on the GPU.")
         if "module" in setting.traits and (cast := self.cast(setting)):
-            lines.append(f"model = model.to(torch.{cast})")
+            line = COMPLEX_CAST if "complex" in setting.traits else "model = model.to(torch.{real})"
+            lines.append(line.format(real=cast, complex=cast_type("complex64", cast)))
         if "onnxruntime" in words:
             lines[:1] = [
                 *["import numpy"] * gpu,

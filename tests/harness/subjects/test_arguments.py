@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from layerbench.harness.subjects.recipes import Recipe
-from support.users_code import failures
+from support.users_code import cases_of, checked, failures
 
 torch = pytest.importorskip("torch")
 X = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
+Z = torch.complex(X, X.flip(0))
 
 
 def strides(x):
@@ -49,3 +50,34 @@ def test_a_model_that_is_exported_with_a_tensor_passed_twice_reads_both_inputs()
         Recipe("torch", "onnxruntime", [], "fp32", "fp32", "forward", "cpu"),
     )
     assert np.allclose(recipe.run(model, (X, X), {})["fast"](X, -X), -1)
+
+
+def test_complex128_is_held_to_the_bound_of_fp64(tmp_path):
+    rivals = {"stock": torch.fft.fft, "numpy": np.fft.fft, "narrow": lambda z: torch.fft.fft(z.cfloat()).cdouble()}
+    assert set(failures(tmp_path, rivals, Z.cdouble() / 3)) == {"narrow"}
+
+
+def test_complex_gradients_are_verified_across_frameworks(tmp_path):
+    jax = pytest.importorskip("jax")
+    rivals = {
+        "stock": lambda z: torch.fft.fft(z * z),
+        "jax": lambda z: jax.numpy.fft.fft(z * z),
+        "half": lambda z: torch.fft.fft(z * z.detach()),
+        "real": lambda z: torch.complex((y := torch.fft.fft(z * z)).real, y.imag.detach()),
+    }
+    assert set(failures(tmp_path, rivals, Z, keys=["mode=forward_backward"])) == {"half", "real"}
+
+
+def test_complex_weights_keep_their_imaginary_parts_in_float64(tmp_path):
+    class Filter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(Z[0, :9].clone())
+
+        def forward(self, x):
+            return torch.fft.irfft(torch.fft.rfft(x) * self.weight)
+
+    keys = ["mode=forward_backward", "dtype=fp32,fp64"]
+    for _, data, failure in checked(cases_of(tmp_path, Filter(), X, variants=["eager"], keys=keys)):
+        assert failure is None and not data.notes and data.expected["grad.weight"].shape == (9, 2)
+        assert data.expected["y"] == pytest.approx(Filter()(X).detach().numpy(), abs=1e-5)
