@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from layerbench.harness.subjects.adapters import adapter_for, loaded_adapters
+from layerbench.harness.subjects.adapters import adapter_for, adapter_of_array, loaded_adapters
 from layerbench.harness.subjects.adapters.base import Input
 from layerbench.impls.base import Device
 
@@ -35,8 +35,9 @@ class Bundle:
     had_gpu: bool
 
     def write(self, path: Path) -> None:
-        with path.open("wb") as file:
-            _BundlePickler(file).dump(self)
+        with _by_value_where_needed(), path.open("wb") as file:
+            _BundlePickler(call := io.BytesIO()).dump(self.call)
+            _BundlePickler(file).dump((*_registered(call.getvalue()), self))
 
     def model(self, index: int, device: Device, dtype: str | None) -> tuple[Any, list[Any]]:
         """A fresh copy on the device, and the arrays in it. Float arrays are cast to `dtype` if one is given."""
@@ -59,11 +60,17 @@ class _BundlePickler(cloudpickle.Pickler):  # type: ignore[misc]
         """A named tuple goes round its constructor, which may refuse an `Input` in the place of an array."""
         if isinstance(value, tuple) and hasattr(value, "_make"):
             return value._make, (tuple(value),)
+        if (adapter := adapter_of_array(value)) and (reduced := adapter.reduce(value)) is not NotImplemented:
+            return reduced
         return super().reducer_override(value)
 
 
+def _registered(content: bytes) -> list[Any]:
+    return [one for adapter in loaded_adapters() for one in adapter.registered(content)]
+
+
 def read_bundle(path: str) -> Bundle:
-    bundle: Bundle = pickle.loads(Path(path).read_bytes())
+    bundle: Bundle = pickle.loads(Path(path).read_bytes())[-1]
     return bundle
 
 
@@ -126,6 +133,6 @@ def pickle_model(model: Any) -> tuple[bytes, list[Any]]:
 
     with _by_value_where_needed():
         content, pickler = dump(model)
-        if registered := [one for adapter in loaded_adapters() for one in adapter.registered(content)]:
+        if registered := _registered(content):
             content, pickler = dump(*registered, model)
     return pickle.dumps((pickler.detached, content)), pickler.arrays

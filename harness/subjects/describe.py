@@ -212,8 +212,9 @@ def describe(
     call = map_leaves(to_input, call[0], "x"), map_leaves(to_input, call[1], "x")
     if not inputs:
         raise UsageError(
-            "No input is an array, or a tuple, a list or a dict of arrays. Give example inputs after the subject, as "
-            "in race(model, x). If it takes an object of your own, race a module or a function that builds that."
+            "No input is an array of a framework's plain, dense class, or a tuple, a list, a dict or a dataclass of "
+            "those. Give example inputs after the subject, as in race(model, x). If it takes any other object, race a "
+            "module or a function that builds that."
         )
     # A lone reference is the first model again, and the pickle holds those bytes once.
     pickled += [pickled[0]] * (reference is None)

@@ -34,6 +34,7 @@ SAME_RESULTS = Note(
     "Other inputs like the example give the same results, so a result that was cached might pass.",
     "Give an example of random values.",
 )
+PLAIN_OUTPUTS = "Make it return its results as plain arrays, or tuples, lists, dicts or dataclasses of them."
 OTHER_PARAMETERS = Note(
     "other_parameters", "The rivals' parameters do not match by name, so only the inputs' gradients were verified."
 )
@@ -52,9 +53,12 @@ class _Reference:
     def __init__(self, problem: SubjectProblem, bundle: Bundle) -> None:
         self._stock, self._bundle, self.notes = problem, bundle, list[Note]()
         self._wide = replace(problem, recipe=replace(problem.recipe, dtype="fp64"))
+        self.unread = list[str]()
 
     def _run(self, problem: SubjectProblem, inputs: Arrays) -> dict[str, HostArray]:
-        return _answer(Runner(problem, self._bundle), inputs)
+        answer = _answer(runner := Runner(problem, self._bundle), inputs)
+        self.unread = runner.unread_outputs()
+        return answer
 
     def exact(self, inputs: Arrays) -> dict[str, HostArray]:
         """In float64, or from then on in the subject's own type if it cannot run so."""
@@ -183,7 +187,7 @@ def _alike(answer: Arrays, other: Arrays, dtype: DType) -> bool:
 def _check_usable(reference: _Reference, answer: Arrays, inputs: Arrays) -> None:
     """Raises Unsupported where there is no one right answer to hold a rival to."""
     if not any(values.size and not name.startswith(KEPT) for name, values in answer.items()):
-        raise Unsupported(Note("no_output", "It returns no array or number.", "Make it return its results."))
+        raise Unsupported(Note("no_output", "It returns no array or number.", PLAIN_OUTPUTS))
     for name, values in answer.items():
         if name.startswith(KEPT):
             if not np.array_equal(values, comparable(inputs[name.removeprefix(KEPT)]), equal_nan=True):
@@ -223,6 +227,11 @@ def make_test_data(problem: SubjectProblem, index: int, with_parameters: bool) -
     else:
         inputs, answer = example, _first_answer(reference, example, problem)
         _check_usable(reference, answer, inputs)
+        if unread := reference.unread:
+            names = ", ".join(unread[:3]) + f" and {len(unread) - 3} more" * (len(unread) > 3)
+            reference.notes.append(
+                Note("unverified_output", f"Some outputs were not verified: {names}.", PLAIN_OUTPUTS)
+            )
         if _alike(answer, _other_inputs_and_answer(reference, example, 1, narrowest)[1], dtype):
             reference.notes.append(SAME_RESULTS)
     if not with_parameters and problem.mode != "forward":
@@ -240,5 +249,7 @@ def make_test_data(problem: SubjectProblem, index: int, with_parameters: bool) -
     tolerances = _tolerances(expected, stock, list(reference.perturbed(inputs)) if kinked else [])
     error = _stock_error(expected, stock, tolerances)
     reference.notes += _notes_on(expected, error, tolerances, dtype)
+    # An empty result has only a shape to compare. As integers, it has no norm to divide by.
+    expected |= {name: np.zeros(one.shape, np.int8) for name, one in answer.items() if not one.size and name in kept}
     weights = {NOT_FINITE + name: marked for name, marked in marks.items()}
     return VerificationData(weights, inputs, expected, {}, tolerances, reference.notes, error if stock else None)

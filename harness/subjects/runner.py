@@ -136,13 +136,17 @@ class Runner(Prepared):
         return args, kwargs
 
     def load(self, weights: Arrays, inputs: Arrays) -> None:
+        before = dict(self._arrays)
         for name, values in inputs.items():
             if np.array_equal(values, self._loaded[name], equal_nan=True):
                 # The array stays untouched, so that a cache of any kind would hit. The caches end up as cold.
                 self._place(values, self._bundle.inputs[name])
             else:
                 self._arrays[name] = self.adapter.refill(self._arrays[name], values)
-        self._loaded, self._not_finite, self._call = dict(inputs), weights, self._arguments(self._arrays)
+        self._loaded, self._not_finite = dict(inputs), weights
+        # Otherwise they stay the objects that the recipe saw, which is all that it can tell of a dataclass.
+        if any(one is not before[name] for name, one in self._arrays.items()):
+            self._call = self._arguments(self._arrays)
         self.wait()
 
     def step(self) -> None:
@@ -166,6 +170,11 @@ class Runner(Prepared):
             if (marked := self._not_finite.get(NOT_FINITE + name)) is not None and marked.shape == values.shape:
                 results[name] = np.where(marked == 0, values, np.where(not_finite(values) == marked, 0, np.nan))
         return results
+
+    def unread_outputs(self) -> list[str]:
+        """Those of the last step that `results` leaves out, each with its class."""
+        outputs = leaves(self._outputs[0], "y")
+        return [f"{name} ({type(one).__name__})" for name, one in outputs if one is not None and _to_host(one) is None]
 
     def notes(self) -> Sequence[str]:
         own = self.adapter.check(self._made, self._recipe.traits)

@@ -1,9 +1,13 @@
-"""Inputs and outputs that are nested in tuples, lists and dicts. Each leaf is named by its path, as in `y.logits`."""
+"""Inputs and outputs in nested tuples, lists, dicts and dataclasses. A leaf is named by its path, as in `y.logits`."""
 
+import copy
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+from layerbench.harness.subjects.adapters.base import Input
 
 
 def _child(path: str, key: object) -> str:
@@ -11,9 +15,19 @@ def _child(path: str, key: object) -> str:
     return f"{path}.{re.sub(r'[^A-Za-z0-9_.-]', lambda found: f'%{ord(found[0]):x}', str(key))}"
 
 
+def _is_record(tree: Any) -> bool:
+    return dataclasses.is_dataclass(tree) and not isinstance(tree, Mapping | type | Input)
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    """A class with slots has no `__dict__`."""
+    names = [field.name for field in dataclasses.fields(record) if hasattr(record, field.name)]
+    return {name: getattr(record, name) for name in names} | getattr(record, "__dict__", {})
+
+
 def leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, Mapping | type):
-        tree = vars(tree)
+    if _is_record(tree):
+        tree = _attributes(tree)
     if not isinstance(tree, Mapping | tuple | list):
         yield path, tree
         return
@@ -25,7 +39,14 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str) -> Any:
     """The same containers, with each leaf replaced by `change(name, leaf)`."""
     kind: Any = type(tree)
     if isinstance(tree, Mapping):
-        return kind({key: map_leaves(change, branch, _child(path, key)) for key, branch in tree.items()})
+        items = {key: map_leaves(change, branch, _child(path, key)) for key, branch in tree.items()}
+        return kind(tree.default_factory, items) if isinstance(tree, defaultdict) else kind(items)
+    # One that can be called is a model, as a Linen module is, and its parts may refer back to it.
+    if _is_record(tree) and not callable(tree):
+        record = copy.copy(tree)
+        for name, branch in map_leaves(change, _attributes(tree), path).items():
+            object.__setattr__(record, name, branch)  # It may be frozen.
+        return record
     if isinstance(tree, tuple | list):
         branches = [map_leaves(change, branch, _child(path, index)) for index, branch in enumerate(tree)]
         # Not its constructor, which may check its fields, as `PackedSequence`'s does.

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src import tree_util
 
 from layerbench.harness.subjects.adapters.base import (
     SHORT_TYPES,
@@ -53,6 +55,29 @@ def _with_wide_carry(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
         if hasattr(module, "initialize_carry") and hasattr(module, "param_dtype"):
             object.__setattr__(module, "param_dtype", jnp.float64)
     return method(*args, **kwargs)
+
+
+def _register_node(kind: type, flatten: Any, unflatten: Any) -> None:
+    if kind not in tree_util._registry:
+        jax.tree_util.register_pytree_node(kind, flatten, unflatten)
+
+
+class _NodeClass:
+    """Registers a pytree's class as it is unpickled. JAX knows nothing of a class that has travelled by value."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        entry = tree_util._registry[self._kind]
+        return _register_node, (self._kind, entry.to_iter, entry.from_iter)
+
+
+def _needs_registering(kind: type) -> bool:
+    """NNX registers each of its subclasses as it is made, and importing a module registers the classes in it."""
+    home, by_value = kind.__module__, {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    is_nnx = any(base.__module__.startswith("flax.nnx") for base in kind.__mro__)
+    return not is_nnx and (home in by_value or home not in sys.modules or "<locals>" in kind.__qualname__)
 
 
 class Jax(Adapter):
@@ -110,6 +135,11 @@ class Jax(Adapter):
         home, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", "")
         is_own = home.startswith("jax.") and getattr(sys.modules.get(home), name, None) is value
         return (pkgutil.resolve_name, (f"{home}:{name}",)) if is_own else NotImplemented
+
+    def registered(self, content: bytes) -> list[Any]:
+        # A pickle has a name's length before it.
+        names = {kind: kind.__name__.encode()[:255] for kind in tree_util._registry if _needs_registering(kind)}
+        return [_NodeClass(kind) for kind, name in names.items() if bytes([len(name)]) + name in content]
 
     def bring_home(self, model: Any, run_recipe: Callable[[Any], Any]) -> Any:
         return run_recipe(nnx.clone(model) if (nnx := _flax(model, "nnx")) else model)

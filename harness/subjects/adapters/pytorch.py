@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from layerbench.harness.errors import UsageError
 from layerbench.harness.subjects.adapters import torch_modules, torch_ops
 from layerbench.harness.subjects.adapters.base import UNNAMED, Adapter, Factors, Input, Named, Seeds, Step, cast_type
 from layerbench.harness.subjects.trees import leaves, map_leaves
@@ -37,6 +38,20 @@ def _modules(model: Any) -> list[nn.Module]:
 
 def _type_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
+
+
+def _is_fp8(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.element_size() == 1
+
+
+class _Fp8:
+    """Unpickles as the tensor. PyTorch cannot load its own pickle of one."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor.detach()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor.view, (self._tensor.view(torch.uint8), self._tensor.dtype)
 
 
 def _cast(tensor: Tensor, device: str | torch.device, dtype: str | None) -> Tensor:
@@ -87,7 +102,7 @@ class PyTorch(Adapter):
         return type(value) in (Tensor, nn.Parameter)
 
     def is_dense(self, array: Any) -> bool:
-        return bool(array.layout == torch.strided)
+        return array.layout == torch.strided and not (array.is_nested or array.is_quantized or _is_fp8(array))
 
     def on_gpu(self, array: Any) -> bool:
         return bool(array.is_cuda)
@@ -96,6 +111,8 @@ class PyTorch(Adapter):
         return ("cpu", "gpu") if torch.version.cuda else ("cpu",)
 
     def as_input(self, array: Any) -> Input:
+        if array.is_meta:
+            raise UsageError("An input is on the meta device, and so has no values. Give it on the CPU or the GPU.")
         like = Input.of(self.to_host(array), _type_name(array), array.stride(), array.requires_grad)
         return like.strided(array.stride())
 
@@ -122,11 +139,14 @@ class PyTorch(Adapter):
     def detach(self, value: Any) -> Any:
         if not self.is_array(value):
             return None
-        return value.detach().cpu(), value.is_cuda, isinstance(value, nn.Parameter), value.requires_grad
+        values = _Fp8(value.cpu()) if _is_fp8(value) else value.detach().cpu()
+        return values, value.is_cuda, isinstance(value, nn.Parameter), value.requires_grad
 
     def reduce(self, value: Any) -> Any:
         if (triton := sys.modules.get("triton")) and type(value) is triton.JITFunction:
             return _triton_kernel, (value.fn, inspect.findsource(value.fn)[0])
+        if self.is_array(value) and _is_fp8(value):
+            return _Fp8(value).__reduce__()
         reduced = torch_modules.reduce_module(value)
         return torch_ops.reduce_op(value) if reduced is NotImplemented else reduced
 
@@ -172,8 +192,11 @@ class PyTorch(Adapter):
             setattr(module, name, 0.0)
 
     def to_host(self, array: Any) -> HostArray:
-        values = array.detach().cpu().to_dense()
-        host: HostArray = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+        values = array.detach().cpu()
+        values = values.to_padded_tensor(0) if values.is_nested else values.to_dense()
+        if values.dtype == torch.bfloat16 or values.is_quantized or _is_fp8(values):
+            values = values.dequantize() if values.is_quantized else values.float()
+        host: HostArray = values.numpy(force=True)
         return host
 
     def place(self, values: HostArray, like: Input, dtype: str, on_gpu: bool) -> Any:

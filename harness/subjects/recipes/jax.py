@@ -8,6 +8,11 @@ parameters, tree = jax.tree.flatten(weights)
 
 def apply(state, *args, **kwargs):
     return nnx.merge(graph, tree.unflatten(state[0]), state[1], copy=True)(*args, **kwargs)"""
+IS_STATIC = """\
+def is_static(arg):
+    data = [x for x in jax.tree.leaves(arg) if isinstance(x, (float, complex)) or hasattr(type(x), "__array__")]
+    return arg is not None and type(arg).__hash__ is not None and not data
+"""
 NNX_CAST = """\
 model = nnx.clone(model)
 weights = nnx.state(model, nnx.Param)
@@ -27,8 +32,9 @@ def _jitted(name: str, function: str, first: int) -> list[str]:
     """The example's arguments start at the function's `first`."""
     given = f"args, {first}" if first else "args"
     return [
-        f"static = [i for i, arg in enumerate({given}) if isinstance(arg, (bool, int, str))]",
-        "names = [name for name, arg in kwargs.items() if isinstance(arg, (bool, int, str))]",
+        IS_STATIC,
+        f"static = [i for i, arg in enumerate({given}) if is_static(arg)]",
+        "names = [name for name, arg in kwargs.items() if is_static(arg)]",
         f"{name} = jax.jit({function}, static_argnums=static, static_argnames=names)",
     ]
 

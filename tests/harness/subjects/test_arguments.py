@@ -1,10 +1,14 @@
 """A subject is called with what its example holds, and all that it returns is verified or named in a note."""
 
+from collections import defaultdict
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
+import layerbench
 from layerbench.harness.subjects.recipes import Recipe
-from support.users_code import cases_of, checked, failures
+from support.users_code import QUICKLY, cases_of, checked, failures
 
 torch = pytest.importorskip("torch")
 X = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
@@ -81,3 +85,62 @@ def test_complex_weights_keep_their_imaginary_parts_in_float64(tmp_path):
     for _, data, failure in checked(cases_of(tmp_path, Filter(), X, variants=["eager"], keys=keys)):
         assert failure is None and not data.notes and data.expected["grad.weight"].shape == (9, 2)
         assert data.expected["y"] == pytest.approx(Filter()(X).detach().numpy(), abs=1e-5)
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    values: object
+    name: str | None = None
+
+
+def test_a_dataclass_is_an_input_and_an_output(tmp_path):
+    rivals = {
+        "stock": lambda batch: Batch(batch.values * batch.values),
+        "honest": lambda batch: Batch(batch.values**2),
+        "value": lambda batch: Batch(batch.values**3),
+        "gradient": lambda batch: Batch(batch.values * batch.values.detach()),
+    }
+    assert set(failures(tmp_path, rivals, Batch(X), keys=["mode=forward_backward"])) == {"value", "gradient"}
+
+
+def test_a_defaultdict_keeps_its_default(tmp_path):
+    assert not failures(tmp_path, {"stock": lambda d: d["x"] + d.default_factory()}, defaultdict(int, x=X))
+
+
+def test_an_output_that_is_not_verified_is_named(tmp_path):
+    ((_, data, _),) = checked(cases_of(tmp_path, {"policy": lambda x: (torch.distributions.Normal(x, 1), -x, None)}, X))
+    (note,) = data.notes
+    assert note.code == "unverified_output" and "verified: y.0 (Normal)." in note
+
+
+def test_an_output_that_should_be_empty_must_be(tmp_path):
+    rivals = {"stock": lambda x: (-x, x[x > 99]), "honest": lambda x: (-x, x[0, :0]), "full": lambda x: (-x, x[x > 0])}
+    assert set(failures(tmp_path, rivals, X)) == {"full"}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tensors_that_numpy_cannot_hold_are_passed_as_they_are_and_verified(tmp_path):
+    odd = X.to(torch.float8_e4m3fn), torch.quantize_per_tensor(X, 0.1, 0, torch.qint8)
+    odd += (torch.nested.nested_tensor([X, X[:2]]),)
+    rivals = {"stock": lambda x, odd: (-x, *odd), "swapped": lambda x, odd: (-x, odd[1], odd[0], odd[2])}
+    rivals["held"] = lambda x, given: (-x, odd[0], *given[1:])
+    assert set(failures(tmp_path, rivals, X, odd)) == {"swapped"}
+
+
+def test_jit_takes_options_as_static_and_a_pytree_whose_class_no_worker_can_import():
+    jax = pytest.importorskip("jax")
+
+    @jax.tree_util.register_dataclass
+    @dataclass
+    class State:
+        weight: object
+
+    def step(state, axes, activation, dtype):
+        return State(activation(state.weight).sum(axes, dtype))
+
+    inputs = State(jax.numpy.asarray(X.numpy())), (0,), jax.numpy.tanh, jax.numpy.float32
+    result = layerbench.race(
+        step, *inputs, variants="jit", timing=QUICKLY["timing"] | {"profile": "none"}, device="cpu"
+    )
+    assert result.winner == "jax jit", result
+    assert np.allclose(result.best(*inputs).weight, X.tanh().sum(0), atol=1e-5)
