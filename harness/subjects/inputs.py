@@ -38,12 +38,34 @@ def _rolled(values: HostArray, shift: int) -> HostArray:
     return np.roll(values, shift, axis)
 
 
+def _norms(values: HostArray, order: int) -> HostArray:
+    with np.errstate(over="ignore"):
+        norms: HostArray = np.linalg.norm(values, order, -1, keepdims=True)
+    return norms
+
+
+def _unit_norm(values: HostArray) -> int | None:
+    """1 if the rows are probabilities, and 2 if they are unit vectors, to within the rounding of bf16."""
+    if not values.ndim or values.shape[-1] < 2:
+        return None
+    return next((order for order in (1, 2) if np.allclose(_norms(values, order), 1, 0, 0.01)), None)
+
+
 def _shrunk(values: HostArray, factor: float) -> HostArray:
-    """Towards the point of their range that is nearest to zero, so that signs, zeros, order and the range all hold."""
+    """Towards the point of their range that is nearest to zero, so that signs, zeros, order and the range all hold.
+
+    Rows of norm 1 are flattened instead, and keep that norm. Labels and counts stay whole. They are told by their
+    repeats, since rounding would make ties among numbers that had none.
+    """
     if not (finite := values[np.isfinite(values)]).size or np.isin(finite, (0, 1)).all():
         return values
+    if (order := _unit_norm(values)) and not _is_symmetric_or_triangular(values):
+        flatter = np.sign(values) * abs(values.astype(np.float64)) ** factor
+        return np.asarray(flatter / _norms(flatter, order), values.dtype)
     anchor = np.clip(0, finite.min(), finite.max())
-    return np.asarray(anchor + (values - anchor) * factor, values.dtype)
+    shrunk = anchor + (values - anchor) * factor
+    are_labels = (np.rint(finite) == finite).all() and np.unique(finite).size < finite.size
+    return np.asarray(np.rint(shrunk) if are_labels else shrunk, values.dtype)
 
 
 def varied(inputs: Arrays, turn: int, dtype: DType, roll_floats: bool = False) -> dict[str, HostArray]:

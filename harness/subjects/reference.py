@@ -12,7 +12,17 @@ from layerbench.harness.errors import first_line, root_cause
 from layerbench.harness.subjects.adapters.base import TYPE_NAMES
 from layerbench.harness.subjects.bundle import Bundle, read_bundle
 from layerbench.harness.subjects.inputs import held, varied
-from layerbench.harness.subjects.runner import KEPT, NOT_FINITE, Runner, SubjectProblem, comparable, noise, not_finite
+from layerbench.harness.subjects.runner import (
+    FILLED,
+    KEPT,
+    NOT_FINITE,
+    Runner,
+    SubjectProblem,
+    comparable,
+    noise,
+    not_finite,
+    with_unmasked,
+)
 from layerbench.impls.base import GRAD, Arrays, Unsupported
 from layerbench.impls.dtypes import DType, HostArray
 from layerbench.impls.failures import is_out_of_memory
@@ -29,6 +39,8 @@ LOOSE = 0.1
 PATTERNS: dict[DType, int] = {"fp64": 1, "fp32": 1, "tf32": 4, "fp16": 4, "bf16": 4}
 """How many patterns of perturbation are tried. In the narrow types one is about as large as real rounding, and so may
 miss a kink that an honest variant crosses."""
+FILL, FILL_GAP = -9e3, 100.0
+"""A mask's fill value is below the first, as -1e4 is in any type, and this many times as large as all other values."""
 SAME_RESULTS = Note(
     "same_results",
     "Other inputs like the example give the same results, so a result that was cached might pass.",
@@ -54,6 +66,7 @@ class _Reference:
         self._stock, self._bundle, self.notes = problem, bundle, list[Note]()
         self._wide = replace(problem, recipe=replace(problem.recipe, dtype="fp64"))
         self.unread = list[str]()
+        self._last_stock: tuple[Arrays, dict[str, HostArray]] | None = None
 
     def _run(self, problem: SubjectProblem, inputs: Arrays) -> dict[str, HostArray]:
         answer = _answer(runner := Runner(problem, self._bundle), inputs)
@@ -63,7 +76,9 @@ class _Reference:
     def exact(self, inputs: Arrays) -> dict[str, HostArray]:
         """In float64, or from then on in the subject's own type if it cannot run so."""
         try:
-            return self._run(self._wide, inputs)
+            answer = self._run(self._wide, inputs)
+            self._check_same_function(answer, inputs)
+            return answer
         except Exception as error:
             own = self._stock.recipe.own_dtype
             if self._wide.recipe.dtype == own or is_out_of_memory(error):
@@ -74,6 +89,18 @@ class _Reference:
             cause = f"The reference ran {how}, since it fails in float64 ({first_line(error)[:200]})."
             self.notes.append(Note("reference_type", cause))
             return self._run(self._wide, inputs)
+
+    def _check_same_function(self, answer: Arrays, inputs: Arrays) -> None:
+        """Raises an error if float64 gives what no run in the subject's own type could."""
+        own = self._stock.recipe.own_dtype
+        if self._wide.recipe.dtype == own:
+            return
+        if any((abs(one) == np.finfo(np.float64).max).any() for one in answer.values() if one.dtype == np.float64):
+            raise ValueError("it then returns that type's largest value")
+        # Only for the first inputs, which need the stock variant's answer anyway.
+        stock = self.stock(inputs) if self._stock.recipe.dtype == own and self._last_stock is None else {}
+        if any(name in answer and one.shape != answer[name].shape for name, one in stock.items()):
+            raise ValueError("its results then have other shapes")
 
     def twice(self, inputs: Arrays) -> tuple[dict[str, HostArray], dict[str, HostArray]]:
         """A fresh copy's first and second answers, in the type that `exact` has settled on."""
@@ -87,10 +114,12 @@ class _Reference:
 
     def stock(self, inputs: Arrays) -> dict[str, HostArray]:
         """Empty where the reference cannot run in the row's type. The type's bound alone then holds."""
-        try:
-            return {} if self._stock.recipe.refusal() else self._run(self._stock, inputs)
-        except Exception:
-            return {}
+        if self._last_stock is None or self._last_stock[0] is not inputs:
+            self._last_stock = inputs, {}
+            with suppress(Exception):
+                if not self._stock.recipe.refusal():
+                    self._last_stock = inputs, self._run(self._stock, inputs)
+        return self._last_stock[1]
 
     def perturbed(self, inputs: Arrays) -> Iterator[dict[str, HostArray]]:
         """With the inputs and parameters moved as rounding may move them, in each pattern one way and then the other.
@@ -108,6 +137,17 @@ class _Reference:
             runner.adapter.perturb(runner.parameters, factors)
             moved = {name: x * factors(name, x.shape) if x.dtype.kind in "fc" else x for name, x in inputs.items()}
             yield _answer(runner, moved)
+
+
+def _fills(results: Arrays) -> dict[str, HostArray]:
+    """Where outputs such as masked logits hold a fill value, by the names that `with_unmasked` takes."""
+    marks = {}
+    for name, values in results.items():
+        if values.dtype.kind == "f" and not name.startswith((KEPT, GRAD)) and (filled := values < FILL).sum() > 1:
+            rest = abs(values[~filled])
+            if rest.size and rest.max() < -values[filled].max() / FILL_GAP:
+                marks[FILLED + name] = filled
+    return marks
 
 
 def _row_misses(got: Arrays, name: str, expected: HostArray) -> HostArray:
@@ -181,6 +221,7 @@ def _alike(answer: Arrays, other: Arrays, dtype: DType) -> bool:
         {name: np.nan_to_num(x, posinf=0, neginf=0) for name, x in one.items() if x.size and not name.startswith(KEPT)}
         for one in (answer, other)
     )
+    first, second = (with_unmasked(one, _fills(first)) for one in (first, second))
     return not compare(second, VerificationData({}, {}, first), dtype).failure
 
 
@@ -245,11 +286,12 @@ def make_test_data(problem: SubjectProblem, index: int, with_parameters: bool) -
     kinked = any(
         name.startswith(GRAD) or (one.dtype.kind != "f" and not name.startswith(KEPT)) for name, one in expected.items()
     )
-    stock = reference.stock(inputs)
+    fills = _fills(expected)
+    expected, stock = with_unmasked(expected, fills), with_unmasked(reference.stock(inputs), fills)
     tolerances = _tolerances(expected, stock, list(reference.perturbed(inputs)) if kinked else [])
     error = _stock_error(expected, stock, tolerances)
     reference.notes += _notes_on(expected, error, tolerances, dtype)
     # An empty result has only a shape to compare. As integers, it has no norm to divide by.
     expected |= {name: np.zeros(one.shape, np.int8) for name, one in answer.items() if not one.size and name in kept}
-    weights = {NOT_FINITE + name: marked for name, marked in marks.items()}
+    weights = {NOT_FINITE + name: marked for name, marked in marks.items()} | fills
     return VerificationData(weights, inputs, expected, {}, tolerances, reference.notes, error if stock else None)

@@ -28,6 +28,10 @@ KEPT = "the input "
 """Among the results, each input is named with this before it. A subject must leave its inputs as they were."""
 NOT_FINITE = "not_finite."
 """Among the test data's weights, an array named with this before it has `not_finite` of the right result."""
+FILLED = "filled."
+"""One with this before it is true where the right result has a mask's fill value, such as -1e9."""
+UNMASKED = "the unmasked part of "
+"""Such a result is given again with this before its name, and zeros for the fill, which would hide any other error."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,16 @@ def noise(seed: int, name: str, shape: tuple[int, ...]) -> HostArray:
 def not_finite(values: HostArray) -> HostArray:
     """1 or -1 for an infinity, 2 for NaN, and 0 elsewhere."""
     return np.select([values == np.inf, values == -np.inf, np.isnan(values)], [1, -1, 2]).astype(np.int8)
+
+
+def with_unmasked(results: Arrays, marks: Arrays) -> dict[str, HostArray]:
+    """Adds the `UNMASKED` part of each result that is `FILLED` among the marks."""
+    added = dict(results)
+    for name, values in results.items():
+        if (filled := marks.get(FILLED + name)) is not None and filled.shape == values.shape:
+            # In float64, where the square of the most negative float32 is finite.
+            added |= {name: values.astype(np.float64), UNMASKED + name: np.where(filled, 0, values)}
+    return added
 
 
 def comparable(values: HostArray) -> HostArray:
@@ -90,7 +104,7 @@ class Runner(Prepared):
         self.adapter.set_up(self.model, recipe.dtype, recipe.mode, problem.with_dropout, widened)
         self._loaded = {name: like.values for name, like in bundle.inputs.items()}
         self._arrays = {name: self._place(like.values, like) for name, like in bundle.inputs.items()}
-        self._not_finite: Arrays = {}
+        self._marks: Arrays = {}
         self._outputs: tuple[Any, Named] = None, {}
         floats = [name for name, like in bundle.inputs.items() if like.is_float]
         marked = [name for name in floats if bundle.inputs[name].requires_grad]
@@ -143,7 +157,7 @@ class Runner(Prepared):
                 self._place(values, self._bundle.inputs[name])
             else:
                 self._arrays[name] = self.adapter.refill(self._arrays[name], values)
-        self._loaded, self._not_finite = dict(inputs), weights
+        self._loaded, self._marks = dict(inputs), weights
         # Otherwise they stay the objects that the recipe saw, which is all that it can tell of a dataclass.
         if any(one is not before[name] for name, one in self._arrays.items()):
             self._call = self._arguments(self._arrays)
@@ -167,9 +181,9 @@ class Runner(Prepared):
         everything = {**dict(leaves(outputs, "y")), **named, **{KEPT + name: one for name, one in self._arrays.items()}}
         results = {name: values for name, one in everything.items() if (values := _to_host(one)) is not None}
         for name, values in results.items():
-            if (marked := self._not_finite.get(NOT_FINITE + name)) is not None and marked.shape == values.shape:
+            if (marked := self._marks.get(NOT_FINITE + name)) is not None and marked.shape == values.shape:
                 results[name] = np.where(marked == 0, values, np.where(not_finite(values) == marked, 0, np.nan))
-        return results
+        return with_unmasked(results, self._marks)
 
     def unread_outputs(self) -> list[str]:
         """Those of the last step that `results` leaves out, each with its class."""

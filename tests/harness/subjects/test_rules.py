@@ -40,6 +40,24 @@ def test_an_infinity_must_be_in_the_same_place_with_the_same_sign(tmp_path):
     assert set(failures(tmp_path, rivals, X)) == {"finite", "positive", "nan"}
 
 
+@pytest.mark.parametrize("fill", [lambda x: -1e4, lambda x: -1e9, lambda x: np.finfo(x.dtype).min])
+def test_a_masks_fill_value_does_not_hide_errors_in_the_other_entries(fill, tmp_path):
+    rivals = {
+        "stock": lambda x: np.where(X > 1, fill(x), np.tanh(x)),
+        "honest": lambda x: np.where(X > 1, fill(x), np.sinh(x) / np.cosh(x)),
+        "rough": lambda x: np.where(X > 1, fill(x), np.tanh(x) * 1.001),
+        "unmasked": np.tanh,
+    }
+    assert set(failures(tmp_path, rivals, X)) == {"rough", "unmasked"}
+    assert "same_results" not in note_codes(tmp_path, rivals["stock"], X)
+
+
+def test_a_function_of_a_floats_bits_is_its_own_reference(tmp_path):
+    rivals = {"stock": lambda x: x.view(np.int32) >> 16, "honest": lambda x: x.view(np.int32) // 2**16}
+    assert set(failures(tmp_path, rivals | {"short": lambda x: x.view(np.int32) >> 15}, X)) == {"short"}
+    assert note_codes(tmp_path, rivals, X) == {"reference_type"}
+
+
 def test_an_input_may_hold_nan(tmp_path):
     rivals = {"stock": lambda x: np.nansum(x, 0), "mine": lambda x: np.nan_to_num(x).sum(0)}
     assert not failures(tmp_path, rivals, np.where(X > 1, np.nan, X))
@@ -87,8 +105,11 @@ def test_an_example_that_could_hide_a_cache_gets_a_note(tmp_path):
         (np.searchsorted, lambda edges, x: (edges < x[..., None]).sum(-1), [np.linspace(-2, 2, 9), X]),
         (lambda x, keep: x * keep, lambda x, keep: np.where(keep == 1, x, 0), [X, (X.T > 0).astype(np.float32)]),
         (np.fft.fft, lambda x: np.fft.ifft(x.conj(), norm="forward").conj(), [X + 1j * X.T]),
+        (lambda p: p[:, 1:].sum(1), lambda p: 1 - p[:, 0], [abs(X) / abs(X).sum(1, keepdims=True)]),
+        (lambda u: ((u - u[0]) ** 2).sum(1), lambda u: 2 - 2 * u @ u[0], [X / np.linalg.norm(X, axis=1)[:, None]]),
+        (lambda ids: X[ids.astype(int)], lambda ids: X[ids.round().astype(int)], [np.float32(TOKENS % 16)]),
     ],
-    ids=["range", "symmetric", "triangular", "sorted", "mask", "complex"],
+    ids=["range", "symmetric", "triangular", "sorted", "mask", "complex", "probabilities", "unit", "whole"],
 )
 def test_a_rival_may_rely_on_the_domain_of_the_example(stock, honest, inputs, tmp_path):
     assert not failures(tmp_path, {"stock": stock, "honest": honest}, *inputs)
