@@ -129,7 +129,9 @@ def _run(
         _save(out, sides, records)
     remarks = [*prove(sides, changed), *_on_the_base(base, sides[0], measured[0])]
     write_atomically(out / "imports.json", json.dumps(evidence(sides), indent=1).encode())
-    verdict = judge(sides, records, compared(records), rules)
+    # What could not be built has a record with no libraries or variables, which is no change to them.
+    comparison = replace(compared(records), differences=compared(measured).differences)
+    verdict = judge(sides, records, comparison, rules)
     return replace(verdict, remarks=remarks, notes=list(_output_notes(sides, records)))
 
 

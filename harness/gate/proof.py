@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from layerbench.harness.errors import UsageError
 from layerbench.harness.gate.import_hook import INSTALLED, ORIGINAL, OWN
 from layerbench.harness.gate.side import Side
-from layerbench.harness.gate.trees import COMPILED_SOURCES
+from layerbench.harness.gate.trees import ALIKE, COMPILED_SOURCES, likeness
 from layerbench.harness.records.provenance import file_hash
 
 MAX_NAMED = 4
@@ -52,14 +51,6 @@ def _some(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:MAX_NAMED]) + more
 
 
-def _alike(first: Path, second: Path) -> bool:
-    """Whether they could be two versions of one file."""
-    with suppress(OSError):
-        one, other = ({line for line in path.read_bytes().splitlines() if line.strip()} for path in (first, second))
-        return 2 * len(one & other) >= min(len(one), len(other)) > 0
-    return False
-
-
 def _installed_twins(imports: Imports, changed: Collection[str]) -> Iterator[tuple[str, Path]]:
     """Each changed file of which the side imported an installed copy, with that copy."""
     tree = imports.side.tree.path
@@ -70,7 +61,7 @@ def _installed_twins(imports: Imports, changed: Collection[str]) -> Iterator[tup
         for index in (index for index, part in enumerate(parts) if part in by_name):
             twin = by_name[parts[index]].joinpath(*parts[index + 1 :])
             is_subpackage = tree.joinpath(*parts[:index], "__init__.py").exists()
-            if not is_subpackage and _alike(tree / name, twin):
+            if not is_subpackage and likeness(tree / name, twin) >= ALIKE:
                 yield name, twin
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -26,6 +27,7 @@ from layerbench.impls.notes import as_note
 LENT = ("antlr4", "cloudpickle", "hydra", "omegaconf", "packaging", "platformdirs", "psutil", "pynvml", "yaml")
 """What scheduling needs. Another interpreter borrows those that it does not have, and nothing that is measured."""
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+CONFIG_GROUPS = ("sweep", "impl", "workload")
 STOP_TIMEOUT_S = 10
 
 
@@ -34,7 +36,7 @@ class Side:
     """`name` is for messages. `error` says why nothing could be planned, and `unbuilt` why some workloads could not.
 
     `cases` has each planned case's JSON by its identity, and `data` the folder of its test data, where that is kept.
-    `borrows` says that the commit does not have the benchmarks, and so runs those of the working tree.
+    `borrows` says that the commit does not have the benchmarks, and so runs what it can of the working tree's.
     """
 
     name: str
@@ -58,11 +60,28 @@ class Side:
     def import_log(self) -> Path:
         return self.folder / "imports.jsonl"
 
+    def _follow_renaming(self) -> Path:
+        """Take the commit's own file of workloads, if it had another name. Returns the folder to start in."""
+        path = self.benchmarks.path
+        if not path or not (old := self.tree.before_renaming(path)):
+            return Path.cwd()
+        _, separator, only = self.benchmarks.file.partition("::")
+        self.benchmarks = replace(self.benchmarks, file=f"{os.path.relpath(old)}{separator}{only}")
+        return old.parent if path.resolve().parent == Path.cwd() else Path.cwd()
+
+    def _lacks_workload(self) -> bool:
+        """Whether the commit has the file, but no mention of the one workload that is asked for."""
+        path, only = self.benchmarks.path, self.benchmarks.file.partition("::")[2]
+        if not (self.tree.commit and path and only and self.tree.own(path).is_file()):
+            return False
+        return only not in re.findall(r"\w+", self.tree.own(path).read_text("utf-8", "replace"))
+
     def _borrow(self) -> None:
         tree, asked = self.tree, self.benchmarks
         wanted = {asked.path.resolve().parent: [asked.path]} if asked.path else {}
         for folder in map(Path, asked.config_dirs):
-            wanted[folder.resolve()] = [folder, *(folder / f"sweep/{name}.yaml" for name in asked.values("sweep"))]
+            named = (folder / group / f"{name}.yaml" for group in CONFIG_GROUPS for name in asked.values(group))
+            wanted[folder.resolve()] = [folder, *named]
         for folder, paths in wanted.items():
             if any(path.exists() and not tree.own(path).exists() for path in paths):
                 tree.borrow(folder)
@@ -106,8 +125,8 @@ class Side:
             raise UsageError(f"The build exited with code {built.returncode}. Its output is above.")
 
     def _plan(self) -> None:
+        here, run = self.tree.own(self._follow_renaming()), self.folder / "run"
         tree, asked = self.tree, self.benchmarks
-        here, run = tree.own(Path.cwd()), self.folder / "run"
         if tree.commit:
             self._borrow()
         for folder in (here, run):
@@ -218,6 +237,7 @@ def open_side(
             side._plan()
         except UsageError as error:
             side.error = str(error)
+            side.borrows |= side._lacks_workload()
         yield side
     finally:
         side._stop()

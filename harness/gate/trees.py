@@ -6,9 +6,11 @@ Both sides run from copies, so what they write stays out of the user's tree, and
 import filecmp
 import math
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -24,6 +26,9 @@ ROOM_BYTES = 256 << 20
 LEFT_OUT = ("__pycache__", ".git")
 SUBMODULE = "160000"
 COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".pyx", ".pxd", ".rs", ".f90")
+WORKLOAD = re.compile(rb"^@(\w+\.)?workload\b", re.MULTILINE)
+ALIKE = 0.5
+"""Files with this much `likeness` could be two versions of one."""
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -39,6 +44,14 @@ def _is_large(path: Path) -> bool:
     if path.is_dir():
         return len(list(islice(_files(path), LARGE_FOLDER_FILES + 1))) > LARGE_FOLDER_FILES
     return path.is_file() and path.stat().st_size > LARGE_FILE_BYTES
+
+
+def likeness(first: Path, second: Path) -> float:
+    """The share of the shorter file's lines that the other has too."""
+    with suppress(OSError, ZeroDivisionError):
+        one, other = ({line for line in path.read_bytes().splitlines() if line.strip()} for path in (first, second))
+        return len(one & other) / min(len(one), len(other))
+    return 0.0
 
 
 @dataclass
@@ -170,6 +183,19 @@ class Tree:
                 fetch = shlex.join(["git", "-C", str(repository / name), "fetch", "origin", pinned])
                 raise UsageError(f"{commit[:8]} needs another commit of the submodule {name}. Fetch it: {fetch}")
             self._check_out(repository / name, pinned)
+
+    def before_renaming(self, file: Path) -> Path | None:
+        """Where the commit has this file of workloads, if it has been renamed or moved since.
+
+        git would find only a renaming that is staged.
+        """
+        if not self.commit or file.suffix != ".py" or self.own(file).exists():
+            return None
+        gone = git_list(self.root, "diff-index", "--name-only", "--diff-filter=D", self.commit, "--")
+        scripts = [path for name in gone if (path := self.path / name).suffix == ".py" and path.is_file()]
+        found = {path: likeness(path, file) for path in scripts if WORKLOAD.search(path.read_bytes())}
+        best = max(found, key=found.__getitem__, default=None)
+        return self.root / best.relative_to(self.path) if best and found[best] >= ALIKE else None
 
     def borrow(self, folder: Path) -> None:
         """Add, from the working tree, the benchmark files in this folder that the commit does not have.

@@ -104,6 +104,30 @@ def test_a_file_that_the_base_lacks_runs_on_its_code_and_what_cannot_is_new(repo
     assert not Path("built.py").exists()
 
 
+def test_the_base_runs_its_own_file_of_workloads_after_that_is_moved(repository, layerbench, monkeypatch):
+    bench = workloads(work="lambda x: x * 2")
+    repository.commit({"bench.py": bench, "helper.py": HELPER})
+    moved = {"perf/speed.py": bench.replace("* 2", "* 3"), "perf/helper.py": HELPER.replace("data", "../data")}
+    repository.write(moved | {"bench.py": None, "helper.py": None})
+    monkeypatch.chdir("perf")
+    result = layerbench("gate", "speed.py", *QUICKLY, "--smoke")
+    assert result.code == 0 and "y differs by a relative error of 0.5" in one_line(result.out), result
+
+
+def test_a_named_workload_that_the_base_lacks_is_new(repository, layerbench):
+    repository.commit({"bench.py": workloads(first="np.sin"), "helper.py": HELPER})
+    repository.write({"bench.py": workloads(first="np.sin", second="np.cos")})
+    result = layerbench("gate", "bench.py::second", *QUICKLY)
+    assert result.code == 0 and "No regression: 1 new." in result.out, result
+
+
+def test_a_file_that_no_longer_loads_is_not_said_to_have_lost_its_libraries(repository, layerbench):
+    repository.commit({"bench.py": workloads(first="np.sin"), "helper.py": HELPER})
+    repository.write({"helper.py": "def ("})
+    result = layerbench("gate", *QUICKLY, "--smoke")
+    assert result.code == 1 and "SyntaxError" in result.out and "is none" not in result.out, result
+
+
 def test_a_sweep_of_a_custom_implementation_runs_under_an_interpreter_for_each_side(
     repository, layerbench, tmp_path, monkeypatch
 ):
