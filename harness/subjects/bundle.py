@@ -136,3 +136,9 @@ def pickle_model(model: Any) -> tuple[bytes, list[Any]]:
         if registered := _registered(content):
             content, pickler = dump(*registered, model)
     return pickle.dumps((pickler.detached, content)), pickler.arrays
+
+
+def placed_copy(function: Any, device: Device, dtype: str | None, had_gpu: bool) -> Any:
+    """The function as a worker has it, with the tensors that it refers to moved and cast. Itself if it has none."""
+    content, arrays = pickle_model(function)
+    return Bundle(((), {}), {}, [content], had_gpu).model(0, device, dtype)[0] if arrays else function

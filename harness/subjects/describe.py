@@ -74,7 +74,7 @@ def _packages_used(value: Any, depth: int = MAX_DEPTH) -> Iterator[str]:
         yield value.__name__.partition(".")[0]
         return
     homes = [getattr(value, "__module__", None), *(kind.__module__ for kind in type(value).__mro__)]
-    yield from (home.partition(".")[0] for home in homes if isinstance(home, str))
+    yield from (tops := {home.partition(".")[0] for home in homes if isinstance(home, str)})
     parts: list[Any] = []
     if isinstance(value, functools.partial):
         parts = [value.func, *value.args, *value.keywords.values()]
@@ -84,6 +84,13 @@ def _packages_used(value: Any, depth: int = MAX_DEPTH) -> Iterator[str]:
         names = list(_names_in(value.__code__))
         yield from names
         parts = [*inspect.getclosurevars(value).nonlocals.values(), *map(value.__globals__.get, names)]
+    elif (
+        callable(value)
+        and not isinstance(value, type)
+        and not any(tops & set(one.modules) for one in loaded_adapters())
+    ):
+        # An object of the user's own class, which only its method and what it holds can place.
+        parts = [type(value).__call__, *getattr(value, "__dict__", {}).values()]
     for part in parts if depth else ():
         yield from _packages_used(part, depth - 1)
 
@@ -125,6 +132,8 @@ def _models(subject: Any, reference: Any) -> dict[str, Any]:
         raise UsageError('Each rival needs a name. Write the dict as {"stock": stock, "mine": mine}.')
     models = {name: as_model(model) for name, model in models.items()}
     for name, model in [*models.items(), *([("reference", reference)] if reference is not None else [])]:
+        if isinstance(model, type) and inspect.isfunction(model.__call__):
+            raise UsageError(f"{name or 'The subject'} is a class. Give an instance, as in {model.__name__}(...).")
         if not callable(model) and not isinstance(model, ModelFile):
             what = f"{name or 'The subject'} is a {type(model).__name__}, which cannot be called."
             raise UsageError(f"{what} Give the model or the function itself, and its inputs after it.")
@@ -175,6 +184,8 @@ def describe(
 
     If all the models are files, what the example lacks is made from the first's inputs, its `pins` and the `seed`.
     """
+    if isinstance(reference, str) and isinstance(subject, Mapping) and reference in subject:
+        raise UsageError(f"reference is the name {reference!r}. Give that rival itself, or put it first in the dict.")
     models = _models(subject, reference := as_model(reference))
     if not isinstance(kwargs, Mapping):
         raise UsageError(f'The keyword inputs are a {type(kwargs).__name__}. Give a dict, as in {{"mask": mask}}.')

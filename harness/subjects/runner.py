@@ -101,7 +101,8 @@ class Runner(Prepared):
         in_float64 = self.adapter.in_float64(stored) if widened else None
         self.model = stored if in_float64 else self.adapter.open(stored, problem.with_dropout)
         self.parameters = self.adapter.parameters(self.model, held)
-        self.adapter.set_up(self.model, recipe.dtype, recipe.mode, problem.with_dropout, widened)
+        wide_default = recipe.dtype == "fp64" and "default_fp64" in recipe.traits
+        self.adapter.set_up(self.model, recipe.dtype, recipe.mode, problem.with_dropout, widened or wide_default)
         self._loaded = {name: like.values for name, like in bundle.inputs.items()}
         self._arrays = {name: self._place(like.values, like) for name, like in bundle.inputs.items()}
         self._marks: Arrays = {}

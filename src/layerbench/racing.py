@@ -20,6 +20,7 @@ from layerbench.harness.records.record import Record, Run
 from layerbench.harness.scratch import scratch_folder
 from layerbench.harness.subjects.adapters import adapter_for, adapter_of_array, loaded_adapters
 from layerbench.harness.subjects.adapters.base import TYPE_NAMES
+from layerbench.harness.subjects.bundle import placed_copy
 from layerbench.harness.subjects.describe import describe
 from layerbench.harness.subjects.model_files import as_model
 from layerbench.harness.subjects.recipes import AS_GIVEN, Recipe
@@ -82,10 +83,13 @@ class Race:
                 raise UsageError(cause)
             warnings.warn(f"{cause} Until then, best is {record.case.label}.", stacklevel=3)
         model = self._subject[record.case.impl.name] if isinstance(self._subject, Mapping) else self._subject
+        moved = "moved" in recipe.traits
+        if recipe.framework == "torch" and "module" not in recipe.traits and (recipe.cast or moved):
+            model = placed_copy(model, recipe.device, recipe.cast, had_gpu=not moved)
         if recipe.variant == AS_GIVEN and not recipe.changes_model:
             return model
         adapter = adapter_for(recipe.framework)
-        args, kwargs = adapter.moved((self._args, self._kwargs), "moved" in recipe.traits, recipe.cast)
+        args, kwargs = adapter.moved((self._args, self._kwargs), moved, recipe.cast)
         return adapter.bring_home(adapter.open(as_model(model)), lambda own: recipe.run(own, args, kwargs)["fast"])
 
     @cached_property

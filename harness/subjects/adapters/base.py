@@ -182,7 +182,7 @@ class Adapter:
     def set_up(self, model: Any, dtype: DType, mode: Mode, with_dropout: bool, widened: bool) -> None:
         """Set what the framework keeps globally, and finish a model that has just been unpickled.
 
-        A `widened` model is a reference that has been cast to float64.
+        A `widened` model is a reference that has been cast to float64, or was made where that is the default type.
         """
 
     def to_host(self, array: Any) -> HostArray:

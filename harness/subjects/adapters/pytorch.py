@@ -75,6 +75,17 @@ def _dropout_rates(model: Any) -> Iterator[tuple[nn.Module, str]]:
                 yield module, name
 
 
+def _takes_gradients(kind: type) -> bool:
+    """Whether a method of a user's class turns autograd on, as one does that gives forces from an energy."""
+    methods = () if kind.__module__.startswith("torch.") else filter(inspect.isfunction, vars(kind).values())
+    used = [
+        set(inspect.unwrap(method).__code__.co_names)
+        for method in methods
+        if hasattr(inspect.unwrap(method), "__code__")
+    ]
+    return any("enable_grad" in names or {"autograd", "grad"} <= names for names in used)
+
+
 @contextmanager
 def _settings(values: list[bool]) -> Iterator[None]:
     before = [getattr(owner, name) for owner, name in SETTINGS]
@@ -131,6 +142,8 @@ class PyTorch(Adapter):
             "rnn": [one for one in modules if isinstance(one, nn.LSTM | nn.GRU | nn.RNN)],
             "dropout": list(_dropout_rates(model)),
             "complex": modules and any(one.is_complex() for one in (*model.parameters(), *model.buffers())),
+            "autograd": any(map(_takes_gradients, {kind for one in modules for kind in type(one).__mro__})),
+            "default_fp64": torch.get_default_dtype() == torch.float64,
             "onnxruntime": (exports := all(map(find_spec, ("onnxruntime", "onnxscript")))),
             "onnxruntime_gpu": exports and any(distributions(name="onnxruntime-gpu")),
         }

@@ -152,7 +152,7 @@ class TorchCookbook(Cookbook):
             capture = "fast = torch.cuda.make_graphed_callables(model, samples, allow_unused_input=True)"
             return [*lines, *([f"with {contexts[0]}:", f"    {capture}"] if contexts else [capture])]
         if setting.mode == "forward" and setting.variant != AS_GIVEN:
-            contexts.insert(0, "torch.inference_mode()")
+            contexts.insert(0, "torch.no_grad()" if "autograd" in setting.traits else "torch.inference_mode()")
         if not contexts:
             return [*lines, "fast = model"]
         lines += [""] * bool(lines[-1]) + ["def fast(*args, **kwargs):", f"    with {', '.join(contexts)}:"]

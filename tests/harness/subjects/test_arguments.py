@@ -144,3 +144,19 @@ def test_jit_takes_options_as_static_and_a_pytree_whose_class_no_worker_can_impo
     )
     assert result.winner == "jax jit", result
     assert np.allclose(result.best(*inputs).weight, X.tanh().sum(0), atol=1e-5)
+
+
+def test_an_object_is_given_the_arrays_of_the_framework_that_it_calls(tmp_path):
+    class Activation:
+        def __call__(self, x):
+            return torch.tanh(x)
+
+    class Holder:
+        def __init__(self):
+            self.layer = torch.nn.Tanh()
+
+        def __call__(self, x):
+            return self.layer(x)
+
+    cases = cases_of(tmp_path, {"stock": np.tanh, "calls": Activation(), "holds": Holder()}, X.numpy())
+    assert [case.framework for case in cases] == ["numpy", "torch", "torch"]

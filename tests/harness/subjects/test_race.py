@@ -152,6 +152,8 @@ def test_on_a_gpu_any_rnn_gets_our_kernels_and_the_row_is_refused_if_they_do_not
         ((threading.Lock().acquire, X), {}, "cannot be sent to a worker"),
         ((np.sin, X), {"kwargs": X}, "Give a dict"),
         ((np.sin, X), {"reference": X}, "reference is a ndarray"),
+        (({"sin": np.sin}, X), {"reference": "sin"}, "Give that rival itself"),
+        ((np.poly1d, X), {}, "Give an instance"),
         ((np.sin, X), {"variants": "compile"}, "not a variant"),
         ((np.sin, X), {"mode": "train_step"}, "Use mode=forward_backward"),
         ((np.sin, X), {"mode": ["forward", "forward_backward"]}, "one mode"),

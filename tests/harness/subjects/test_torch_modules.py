@@ -4,7 +4,7 @@ import pytest
 
 import layerbench
 from layerbench.harness.subjects.adapters import adapter_for
-from support.users_code import cases_of, checked
+from support.users_code import QUICKLY, cases_of, checked
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -93,3 +93,27 @@ def test_sparse_inputs_stay_sparse_and_sparse_gradients_are_verified(tmp_path):
         cases_of(tmp_path, Graph(5, 2, sparse=True), *inputs, variants=["eager"], keys=keys)
     )
     assert failure is None and data.expected["grad.weight"].shape == (5, 2)
+
+
+def test_a_module_may_take_gradients_in_its_forward_pass(tmp_path):
+    class Forces(nn.Module):
+        @torch.enable_grad()
+        def forward(self, x):
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad(x.sin().sum(), x)[0]
+
+    ((_, data, failure),) = checked(cases_of(tmp_path, Forces(), X, variants=["eager"]))
+    assert failure is None and data.expected["y"] == pytest.approx(X.cos().numpy(), abs=1e-6)
+
+
+def test_float64_as_the_default_type_reaches_the_workers(tmp_path):
+    with adapter_for("torch").keeping_settings():
+        torch.set_default_dtype(torch.float64)
+        cases = cases_of(tmp_path, {"stock": lambda x: x @ torch.eye(8)}, X.double())
+    assert [failure for _, _, failure in checked(cases)] == [None]
+
+
+def test_a_function_that_won_in_another_type_comes_home_with_its_weights_cast():
+    model = mlp()
+    result = layerbench.race({"mine": lambda x: model(x)}, X, dtype="fp64", in_process=True, **QUICKLY)
+    assert torch.allclose(result.best(X.double()), model(X).double(), atol=1e-5)
