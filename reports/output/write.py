@@ -17,6 +17,8 @@ from layerbench.reports.output.page import Contents, FrontMatter, Image, render
 from layerbench.reports.output.spreadsheet import csv_bytes
 from layerbench.reports.topics import breakdown
 
+MAX_HEADER_BYTES = 1 << 20
+
 
 def write_report(
     runs: Mapping[str, Run],
@@ -34,6 +36,8 @@ def write_report(
     if path.is_dir() and not path.is_symlink():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     csv_path, chart_folder = _companions(path)
+    if _is_the_users(csv_path):
+        raise UsageError(f"The report would replace {csv_path}, which is no report's table. Name another page.")
     contents = Contents(runs, baseline)
     # The CSV is written first, so that the results are on disk even if drawing fails.
     _write(csv_path, csv_bytes(contents.table))
@@ -57,6 +61,15 @@ def _companions(path: Path) -> tuple[Path, Path]:
         return path.with_name("results.csv"), path.with_name("charts")
     stem = path.name if path.stem in ("results", "") or path.suffix == ".csv" else path.stem
     return path.with_name(f"{stem}.csv"), path.with_name(f"{stem}-charts")
+
+
+def _is_the_users(table: Path) -> bool:
+    """The user names only the page, and may have a CSV of that name too, such as a table of shapes."""
+    is_a_runs = table.name == "results.csv" and table.with_name("records").is_dir()
+    if is_a_runs or table.is_symlink() or not table.is_file():
+        return False
+    with table.open("rb") as file:
+        return b"median_ms" not in file.readline(MAX_HEADER_BYTES)
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -41,6 +41,16 @@ def test_stale_charts_go_and_the_user_s_pictures_stay(tmp_path):
     assert names_in(tmp_path / "charts") == {"01-mine.png"}
 
 
+@pytest.mark.parametrize(("page", "table"), [("shapes.html", "shapes.csv"), ("report.html", "results.csv")])
+def test_a_report_s_table_is_replaced_and_the_user_s_own_is_not(tmp_path, page, table):
+    for _ in range(2):
+        write_report({"run": Run([])}, tmp_path / page)
+    (tmp_path / table).write_text("batch_size\n8\n")
+    with pytest.raises(UsageError, match=f"would replace .*{table}"):
+        write_report({"run": Run([])}, tmp_path / page)
+    assert (tmp_path / table).read_text() == "batch_size\n8\n"
+
+
 def test_the_csv_is_written_even_if_the_page_is_not(tmp_path):
     with patch("layerbench.reports.output.write.plan_charts", side_effect=MemoryError), pytest.raises(MemoryError):
         write_report({"run": Run(SWEEP)}, tmp_path / "report.html")
