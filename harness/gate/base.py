@@ -78,7 +78,7 @@ def resolve_base(root: Path, name: str) -> str:
         what = "this shallow clone" if _is_shallow(root) else str(root)
         fetch = f"{advice} If not, fetch it" if advice else "Fetch it"
         raise UsageError(f"{name} is not a commit of {what}. {fetch}: {shlex.join(_fetch(root, remote, name))}")
-    raise UsageError(f"{name} is not a commit of {root}. {advice or 'Choose one from: git log --oneline --all'}")
+    raise UsageError(f"{name} is not a commit of {root}. {advice or 'Give --base one from: git log --oneline --all'}")
 
 
 def commits_ahead(root: Path, commit: str) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from layerbench.harness.errors import UsageError
 from layerbench.harness.gate.import_hook import INSTALLED, ORIGINAL, OWN
 from layerbench.harness.gate.side import Side
-from layerbench.harness.gate.trees import ALIKE, COMPILED_SOURCES, likeness
+from layerbench.harness.gate.trees import ALIKE, COMPILED_SOURCES, Tree, likeness
 from layerbench.harness.records.provenance import file_hash
 
 MAX_NAMED = 4
@@ -65,6 +65,21 @@ def _installed_twins(imports: Imports, changed: Collection[str]) -> Iterator[tup
                 yield name, twin
 
 
+def _refuse_moved_code(base: Imports, work: Tree, changed: Collection[str]) -> None:
+    """A module that was moved along with the benchmarks is borrowed with them, and a change to it would be missed."""
+    tree, benchmarks = base.side.tree, base.side.benchmarks.path
+    gone = sorted(name for name in changed if name.endswith(".py") and not (work.path / name).exists())
+    for name in base.among(tree.borrowed):
+        for old in (old for old in gone if Path(old).name == Path(name).name):
+            first, second = tree.path / old, tree.path / name
+            is_changed = likeness(first, second) >= ALIKE and first.read_bytes() != second.read_bytes()
+            if is_changed and not (benchmarks and second == tree.own(benchmarks)):
+                raise UsageError(
+                    f"{old} has moved to {name} and changed, but both sides would run the new file. "
+                    "Commit the move by itself, and give that commit as --base."
+                )
+
+
 def _shared_binaries(imports: Imports) -> list[str]:
     """The user's extension modules that were not built from this side's source."""
     of_own_packages = [str(path) for name, path in imports.installed.items() if "." in name]
@@ -94,7 +109,8 @@ def prove(sides: Sequence[Side], changed: Collection[str]) -> list[str]:
     for imports in both:
         refuse_shared_code(imports, changed)
     tree, asked = after.side.tree, after.side.benchmarks
-    configs = [folder for folder in asked.config_dirs if tree.own(folder).is_relative_to(tree.path)]
+    _refuse_moved_code(before, tree, changed)
+    configs = [folder for folder in map(tree.own, asked.config_dirs) if folder.is_relative_to(tree.path)]
     if not (before.own or after.own or configs or sides[0].python != sides[1].python or sides[1].error):
         raise UsageError(
             f"Both sides ran the same files: the benchmarks use nothing in {tree.root}. "
@@ -106,7 +122,9 @@ def prove(sides: Sequence[Side], changed: Collection[str]) -> list[str]:
     if used:
         which = f"Changed: {_some(differing)}." if differing else "None of them has changed."
         remarks.append(f"Each side imported its own copy of {len(used):,} of the repository's files. {which}")
-    if before.side.borrows and (borrowed := before.among(before.side.tree.borrowed) or configs):
+    lent = before.side.tree.borrowed
+    new_configs = [name for name in lent if any(map((tree.path / name).is_relative_to, configs))]
+    if borrowed := before.among(lent) or new_configs:
         remarks.append(f"New since {before.side.name}, and so taken from the working tree for both: {_some(borrowed)}.")
     if ignored := after.among(tree.shared):
         remarks.append(f"Ignored by git, and so the same on both sides: {_some(ignored)}.")

@@ -48,11 +48,13 @@ def change(repository, package, bench=BENCH, is_namespace=False):
     repository.write({f"{package}/ops.py": OPS.format("new")})
 
 
-def run_sides(repository, file="perf/bench.py"):
+def run_sides(repository, file="perf/bench.py", borrowed=()):
     """What bench.py prints on each side, the sides, and the files that differ."""
     printed, sides, python = [], [], str(repository.root / ".venv/bin/python")
     for name, commit in (("main", "HEAD"), ("work", None)):
         tree = Tree(repository.root, repository.root.parent / name / "copy/repo", commit)
+        for folder in borrowed:
+            tree.borrow(folder)
         tree.share()
         sides.append(side := Side(name, tree, Benchmarks(file), python))
         command = [python, "perf/bench.py"]
@@ -107,6 +109,19 @@ def test_a_module_that_only_the_working_tree_has_is_not_found_on_the_base(reposi
     repository.write({"lib/ops.py": OPS.format("new"), "lib/__init__.py": ""})
     install(repository, "finder", "lib")
     assert run_sides(repository)[0] == ["ModuleNotFoundError: No module named 'mine'", "new"]
+
+
+@pytest.mark.parametrize("value", ["old", "new"])
+def test_a_module_that_the_base_borrows_from_its_new_folder_is_refused_if_it_changed(repository, value):
+    repository.commit({"old/ops.py": OPS.format("old")})
+    bench = "import os, sys\nsys.path.insert(0, os.path.abspath('perf'))\nimport ops\nprint(ops.VALUE)"
+    repository.write({"old/ops.py": None, "perf/ops.py": OPS.format(value), "perf/bench.py": bench})
+    _, sides, changed = run_sides(repository, borrowed=[repository.root / "perf"])
+    if value == "old":
+        assert "taken from the working tree for both: perf/bench.py, perf/ops.py" in prove(sides, changed)[1]
+    else:
+        with pytest.raises(UsageError, match=r"old/ops\.py has moved to perf/ops\.py and changed"):
+            prove(sides, changed)
 
 
 def test_an_installed_copy_that_cannot_be_replaced_is_refused(repository):
