@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 
@@ -36,8 +36,9 @@ class Bundle:
 
     def write(self, path: Path) -> None:
         with _by_value_where_needed(), path.open("wb") as file:
-            _BundlePickler(call := io.BytesIO()).dump(self.call)
-            _BundlePickler(file).dump((*_registered(call.getvalue()), self))
+            (pickler := _BundlePickler(file)).dump(self)
+            # A pickle of its own, since only now is it known which classes the inputs have.
+            _BundlePickler(file).dump(_registered(b"", pickler.classes))
 
     def model(self, index: int, device: Device, dtype: str | None) -> tuple[Any, list[Any]]:
         """A fresh copy on the device, and the arrays in it. Float arrays are cast to `dtype` if one is given."""
@@ -55,7 +56,20 @@ class Bundle:
         return Unpickler(io.BytesIO(content)).load()[-1], arrays
 
 
-class _BundlePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _NotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Lists the classes that it meets."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.classes: list[type] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type):
+            self.classes.append(value)
+        return super().reducer_override(value)
+
+
+class _BundlePickler(_NotingPickler):
     def reducer_override(self, value: Any) -> Any:
         """A named tuple goes round its constructor, which may refuse an `Input` in the place of an array."""
         if isinstance(value, tuple) and hasattr(value, "_make"):
@@ -65,16 +79,18 @@ class _BundlePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-def _registered(content: bytes) -> list[Any]:
-    return [one for adapter in loaded_adapters() for one in adapter.registered(content)]
+def _registered(content: bytes, classes: list[type]) -> list[Any]:
+    return [one for adapter in loaded_adapters() for one in adapter.registered(content, classes)]
 
 
 def read_bundle(path: str) -> Bundle:
-    bundle: Bundle = pickle.loads(Path(path).read_bytes())[-1]
+    with Path(path).open("rb") as file:
+        bundle: Bundle = pickle.load(file)
+        pickle.load(file)  # Loading it registers the inputs' classes.
     return bundle
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(_NotingPickler):
     """Sets the model's arrays aside, so that each worker can place them on its own device and in its own type."""
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -133,7 +149,7 @@ def pickle_model(model: Any) -> tuple[bytes, list[Any]]:
 
     with _by_value_where_needed():
         content, pickler = dump(model)
-        if registered := _registered(content):
+        if registered := _registered(content, pickler.classes):
             content, pickler = dump(*registered, model)
     return pickle.dumps((pickler.detached, content)), pickler.arrays
 

@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from inspect import isroutine
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -188,8 +189,8 @@ class Runner(Prepared):
 
     def unread_outputs(self) -> list[str]:
         """Those of the last step that `results` leaves out, each with its class."""
-        outputs = leaves(self._outputs[0], "y")
-        return [f"{name} ({type(one).__name__})" for name, one in outputs if one is not None and _to_host(one) is None]
+        outputs = [(name, one) for name, one in leaves(self._outputs[0], "y") if not (one is None or isroutine(one))]
+        return [f"{name} ({type(one).__name__})" for name, one in outputs if _to_host(one) is None]
 
     def notes(self) -> Sequence[str]:
         own = self.adapter.check(self._made, self._recipe.traits)

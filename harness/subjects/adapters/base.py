@@ -143,8 +143,8 @@ class Adapter:
         """How to pickle an object of this framework that cannot pickle itself."""
         return NotImplemented
 
-    def registered(self, content: bytes) -> list[Any]:
-        """What this pickled model looks up in the framework by name, and so must be loaded before it."""
+    def registered(self, content: bytes, classes: Sequence[type]) -> list[Any]:
+        """What must be registered with the framework before this pickle, which holds these classes, is loaded."""
         return []
 
     def moved(self, call: Any, to_gpu: bool, dtype: str | None) -> Any:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -73,13 +72,6 @@ class _NodeClass:
         return _register_node, (self._kind, entry.to_iter, entry.from_iter)
 
 
-def _needs_registering(kind: type) -> bool:
-    """NNX registers each of its subclasses as it is made, and importing a module registers the classes in it."""
-    home, by_value = kind.__module__, {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-    is_nnx = any(base.__module__.startswith("flax.nnx") for base in kind.__mro__)
-    return not is_nnx and (home in by_value or home not in sys.modules or "<locals>" in kind.__qualname__)
-
-
 class Jax(Adapter):
     name = "jax"
     modules = ("jax", "jaxlib", "flax", "equinox")
@@ -136,10 +128,11 @@ class Jax(Adapter):
         is_own = home.startswith("jax.") and getattr(sys.modules.get(home), name, None) is value
         return (pkgutil.resolve_name, (f"{home}:{name}",)) if is_own else NotImplemented
 
-    def registered(self, content: bytes) -> list[Any]:
-        # A pickle has a name's length before it.
-        names = {kind: kind.__name__.encode()[:255] for kind in tree_util._registry if _needs_registering(kind)}
-        return [_NodeClass(kind) for kind, name in names.items() if bytes([len(name)]) + name in content]
+    def registered(self, content: bytes, classes: Sequence[type]) -> list[Any]:
+        # These packages' classes are registered already, and Flax registers each subclass as it is made.
+        nodes = [kind for kind in classes if kind in tree_util._registry and kind.__module__ != "builtins"]
+        homes = {kind: {base.__module__.partition(".")[0] for base in kind.__mro__} for kind in nodes}
+        return [_NodeClass(kind) for kind in nodes if homes[kind].isdisjoint(("flax", "jax", "collections"))]
 
     def bring_home(self, model: Any, run_recipe: Callable[[Any], Any]) -> Any:
         return run_recipe(nnx.clone(model) if (nnx := _flax(model, "nnx")) else model)

@@ -4,7 +4,7 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import distributions
 from importlib.util import find_spec
@@ -163,7 +163,7 @@ class PyTorch(Adapter):
         reduced = torch_modules.reduce_module(value)
         return torch_ops.reduce_op(value) if reduced is NotImplemented else reduced
 
-    def registered(self, content: bytes) -> list[Any]:
+    def registered(self, content: bytes, classes: Sequence[type]) -> list[Any]:
         return torch_ops.named_in(content)
 
     def restore(self, detached: Any, to_gpu: Callable[[bool], bool], dtype: str | None) -> Any:

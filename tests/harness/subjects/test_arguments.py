@@ -1,12 +1,13 @@
 """A subject is called with what its example holds, and all that it returns is verified or named in a note."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 
 import numpy as np
 import pytest
 
 import layerbench
+from layerbench.harness.subjects.bundle import pickle_model
 from layerbench.harness.subjects.recipes import Recipe
 from support.users_code import QUICKLY, cases_of, checked, failures
 
@@ -160,3 +161,10 @@ def test_an_object_is_given_the_arrays_of_the_framework_that_it_calls(tmp_path):
 
     cases = cases_of(tmp_path, {"stock": np.tanh, "calls": Activation(), "holds": Holder()}, X.numpy())
     assert [case.framework for case in cases] == ["numpy", "torch", "torch"]
+
+
+def test_only_a_subject_that_has_a_pytree_brings_jax_to_its_workers():
+    jax = pytest.importorskip("jax")
+    node = jax.tree_util.register_dataclass(make_dataclass("N", ["value"]))
+    assert b"adapters.jax" in pickle_model(lambda x: node(x))[0]
+    assert b"adapters.jax" not in pickle_model(lambda x: {"N": x})[0]
