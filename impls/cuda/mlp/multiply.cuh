@@ -1,12 +1,12 @@
 // One step's product: by wgmma on Hopper, and otherwise by mma, which needs no waiting.
 #if WARPGROUPS
-#include "warpgroup_ptx.cuh"
+#include "../warpgroup_ptx.cuh"
 
 template <int TILES>
 DEVICE void multiply(float (&sums)[ROW_TILES][TILES][4], Words<4> (&inputs)[ROW_TILES], const char* fragments) {
   static_assert(WORKERS % 4 == 0, "wgmma takes four warps");
   UNROLL
-  for (int i = 0; i < ROW_TILES; ++i) start_product(sums[i], inputs[i], fragments);
+  for (int i = 0; i < ROW_TILES; ++i) start_product(sums[i], inputs[i], describe(fragments));
 }
 
 #else

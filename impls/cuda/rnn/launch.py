@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layerbench.impls.cuda.rnn.tiling import RING, ROUTE_CODES, Geometry, Recurrence
+from layerbench.impls.cuda.rnn.tiling import RING, ROUTE_CODES, Geometry, Recurrence, Tiling
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Buffer
@@ -25,7 +25,7 @@ FLAG_DEFINES = {f"FLAG_{flag.name}": flag.value for flag in StepFlag}
 
 @dataclass(frozen=True)
 class Buffers:
-    """The pointers of `Arguments` in passes.cuh, in the same order. That struct gives each one's shape and meaning."""
+    """The pointers of `Arguments` in arguments.cuh, in the same order. It gives each one's shape and meaning."""
 
     recurrent_weights: Array
     input_bias: Array | None
@@ -55,11 +55,9 @@ def kernel_name(work: Recurrence) -> str:
     return f"persistent_{work.cell}_{'backward' if work.backward else 'forward'}"
 
 
-def defines(geometry: Geometry) -> Defines:
+def layer_defines(work: Recurrence) -> Defines:
     """Neither the length nor the batch size is among them."""
-    work, tiling, registers = geometry.work, geometry.tiling, geometry.registers
     return {
-        "KERNEL": kernel_name(work),
         "CELL": CELL_CODES[work.cell],
         "HIDDEN": work.hidden,
         "DIRECTIONS": work.directions,
@@ -69,6 +67,14 @@ def defines(geometry: Geometry) -> Defines:
         "STATES": int(work.states and work.backward),
         "FLAGGED": int(work.step_flags),
         **FLAG_DEFINES,
+    }
+
+
+def defines(geometry: Geometry) -> Defines:
+    work, tiling, registers = geometry.work, geometry.tiling, geometry.registers
+    return {
+        "KERNEL": kernel_name(work),
+        **layer_defines(work),
         **codes(ROUTE_CODES),
         "ROUTE": ROUTE_CODES[tiling.route],
         **{name.upper(): getattr(tiling, name) for name in COMPILED_IN},
@@ -100,42 +106,83 @@ def trial_buffers(backend: GpuBackend, work: Recurrence, steps: int) -> Buffers:
     return Buffers(input_bias=None, recurrent_bias=None, lengths=lengths, step_flags=flags, **arrays)
 
 
-class PersistentKernel:
-    def __init__(self, backend: GpuBackend, geometry: Geometry) -> None:
-        work, tiling = geometry.work, geometry.tiling
-        self._backend, self._geometry, self.work, self.tiling = backend, geometry, work, tiling
-        self._module = backend.module(SOURCE, defines(geometry))
-        self._kernel = self._module[kernel_name(work)]
-        # Blocks that poll for each other must all be running. A cooperative launch is refused where they cannot be.
-        polls = tiling.route == "global"
-        self._options = Options(geometry.shared_bytes, tiling.cluster, cooperative=polls)
-        self._kernel.allow(self._options)
-        self._at_once = min(geometry.groups, geometry.resident_groups if polls else MAX_GRID_ROWS)
+@dataclass(frozen=True)
+class Grid:
+    """A pass's `groups` of `blocks` blocks, of which one launch takes `at_once`.
+
+    Each group exchanges its vector through `ring_bytes` of global memory, which start as `ring_fill`. The backward pass
+    leaves the biases' gradients in `bias_parts` parts.
+    """
+
+    blocks: int
+    threads: int
+    groups: int
+    at_once: int
+    options: Options
+    bias_parts: int
+    ring_bytes: int
+    ring_fill: int
+
+
+class PassKernel:
+    """A compiled kernel that runs one pass of a layer, on the `Arguments` of arguments.cuh."""
+
+    tiling: object
+    poll_delay = -1
+
+    def __init__(self, backend: GpuBackend, work: Recurrence, source: Path, macros: Defines, grid: Grid) -> None:
+        self._backend, self.work, self._grid = backend, work, grid
+        self._module = backend.module(source, macros)
+        self._kernel = self._module[str(macros["KERNEL"])]
+        self._kernel.allow(grid.options)
 
     def scratch(self) -> dict[str, Buffer]:
-        work, geometry = self.work, self._geometry
-        buffers = {"ring_buffer": Buffer((self._at_once * geometry.ring_bytes,), "byte")}
+        work, grid = self.work, self._grid
+        buffers = {"ring_buffer": Buffer((grid.at_once * grid.ring_bytes,), "byte")}
         if work.backward:
             sums = 4 if work.cell == "gru" else GATES[work.cell]
-            parts = geometry.batch_groups * self.tiling.rows
-            buffers["dbias_partials"] = Buffer((parts, work.directions * sums * work.hidden), "wide")
+            buffers["dbias_partials"] = Buffer((grid.bias_parts, work.directions * sums * work.hidden), "wide")
         return buffers
+
+    def _launches(self, steps: int, buffers: Buffers, starts: tuple[int, int], *others: object) -> Calls:
+        backend, grid = self._backend, self._grid
+        pointers = [getattr(buffers, field.name) for field in fields(buffers)]
+        for first in range(0, grid.groups, grid.at_once):
+            count = min(grid.at_once, grid.groups - first)
+            if grid.ring_bytes:
+                assert buffers.ring_buffer is not None
+                yield backend.fill_bytes(buffers.ring_buffer[: count * grid.ring_bytes], grid.ring_fill)
+            arguments = (steps, self.work.batch, first, self.poll_delay, *starts, starts[0] > 0, *pointers)
+            shape = [grid.blocks, count], [grid.threads]
+            yield self._kernel.bind(backend.stream, *shape, arguments, *others, options=grid.options)
 
     def run(self, steps: int, buffers: Buffers, starts: tuple[int, int] = (0, 0)) -> Calls:
         """For a piece of a sequence, `starts` is its earliest step in the forward and in the reverse direction."""
-        backend, geometry = self._backend, self._geometry
-        pointers = [getattr(buffers, field.name) for field in fields(buffers)]
-        for first in range(0, geometry.groups, self._at_once):
-            count = min(self._at_once, geometry.groups - first)
-            if geometry.ring_bytes:
-                assert buffers.ring_buffer is not None
-                yield backend.fill_bytes(buffers.ring_buffer[: count * geometry.ring_bytes], 0xFF)
-            grid, block = [self.tiling.blocks, count], [geometry.threads]
-            arguments = (steps, self.work.batch, first, self.tiling.poll_delay, *starts, starts[0] > 0, *pointers)
-            yield self._kernel.bind(backend.stream, grid, block, arguments, options=self._options)
+        return self._launches(steps, buffers, starts)
 
     def bias_gradients(self, sums: Array, input_bias: Array | None, recurrent_bias: Array | None) -> Call:
         parts, count = sums.shape
         grid, block = [divide_up(count, 32)], [32, min(32, divide_up(parts, 8))]
         kernel = self._module["rnn_bias_gradients"]
         return kernel.bind(self._backend.stream, grid, block, count, parts, sums, input_bias, recurrent_bias)
+
+
+class PersistentKernel(PassKernel):
+    tiling: Tiling
+
+    def __init__(self, backend: GpuBackend, geometry: Geometry) -> None:
+        self.tiling = tiling = geometry.tiling
+        self.poll_delay = tiling.poll_delay
+        # Blocks that poll for each other must all be running. A cooperative launch is refused where they cannot be.
+        polls = tiling.route == "global"
+        grid = Grid(
+            tiling.blocks,
+            geometry.threads,
+            geometry.groups,
+            at_once=min(geometry.groups, geometry.resident_groups if polls else MAX_GRID_ROWS),
+            options=Options(geometry.shared_bytes, tiling.cluster, cooperative=polls),
+            bias_parts=geometry.batch_groups * tiling.rows,
+            ring_bytes=geometry.ring_bytes,
+            ring_fill=0xFF,
+        )
+        super().__init__(backend, geometry.work, SOURCE, defines(geometry), grid)

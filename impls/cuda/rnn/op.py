@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from layerbench.impls.cuda.rnn.launch import Buffers, PersistentKernel
+from layerbench.impls.cuda.rnn.large_batch.launch import LargeBatchKernel
+from layerbench.impls.cuda.rnn.launch import Buffers, PassKernel
 from layerbench.impls.cuda.rnn.tiling import Recurrence
 from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Calls
@@ -61,16 +62,33 @@ def level_states(layer: RNN, depth: int, tensors: Tensors) -> dict[str, Array]:
 
 
 class CudaRnn(StackedOp):
-    """Backward overwrites the gates that forward saved, so it can follow each forward only once."""
+    """Backward overwrites the gates that forward saved, so it can follow each forward only once.
 
-    def __init__(self, setting: Setting[RNN], kernel_for: Callable[[Recurrence], PersistentKernel]) -> None:
+    `projecting_for` may give a forward kernel that multiplies an input of a given width itself, in place of cuBLAS.
+    """
+
+    def __init__(
+        self,
+        setting: Setting[RNN],
+        kernel_for: Callable[[Recurrence], PassKernel],
+        projecting_for: Callable[[Recurrence, int], LargeBatchKernel | None] = lambda work, inputs: None,
+    ) -> None:
         super().__init__(setting)
         self.kernels = [kernel_for(work) for work in recurrences(setting)]
         self.layout = make_layout(self.layer, setting.input_shape)
+        self._projecting: dict[int, LargeBatchKernel] = {}
+        for depth in range(self.layer.num_layers):
+            inputs = setting.output_shape[2] if depth else setting.input_shape[2]
+            has_kernel = weight_prefix(depth, 0) + "input_kernel" in self.layout.slots
+            if has_kernel and (kernel := projecting_for(self.kernels[0].work, inputs)):
+                self._projecting[depth] = kernel
+        self._all_project = len(self._projecting) == self.layer.num_layers
 
     def notes(self) -> Sequence[str]:
-        passes = zip(("Forward", "Backward"), self.kernels, strict=False)
-        return [Note("kernel", f"{name} kernel: a {kernel.tiling}.") for name, kernel in passes]
+        passes = list(zip(("Forward", "Backward"), self.kernels, strict=False))[self._all_project :]
+        notes = [f"Forward kernel for {one.inputs} inputs: a {one.tiling}." for one in self._projecting.values()]
+        notes += [f"{name} kernel: a {kernel.tiling}." for name, kernel in passes]
+        return [Note("kernel", note) for note in dict.fromkeys(notes)]
 
     def _owner(self, depth: int) -> str:
         """The prefix of a stacked layer's scratch. In inference they all use the same."""
@@ -84,7 +102,8 @@ class CudaRnn(StackedOp):
     def level_scratch(self, steps: int) -> Mapping[str, Buffer]:
         layer, training, batch = self.layer, self.setting.training, self.setting.input_shape[1]
         width = layer.directions * layer.hidden_size
-        own = {"gates": Buffer((self._steps_at_once(steps), batch, layer.gates * width))}
+        held = steps if self._all_project else self._steps_at_once(steps)
+        own = {"gates": Buffer((held, batch, layer.gates * width))} if training or not self._all_project else {}
         if training and layer.gates > 1:
             own["saved"] = Buffer((steps, batch, width))
         if training and self.setting.step_flags:
@@ -93,10 +112,9 @@ class CudaRnn(StackedOp):
             self._owner(depth) + name: buffer for depth in range(layer.num_layers) for name, buffer in own.items()
         }
         buffers |= self.kernels[-1].scratch()
-        buffers["ring_buffer"] = max(
-            (kernel.scratch()["ring_buffer"] for kernel in self.kernels), key=lambda ring: ring.shape
-        )
-        if self._steps_at_once(steps) < steps:
+        rings = [kernel.scratch()["ring_buffer"] for kernel in (*self.kernels, *self._projecting.values())]
+        buffers["ring_buffer"] = max(rings, key=lambda ring: ring.shape)
+        if held < steps:
             buffers["carried_states"] = Buffer((layer.directions, batch, 2, layer.hidden_size), "wide")
         if training and self.kernels[1].work.states:
             buffers["dgates_at_h0"] = Buffer((layer.directions, batch, layer.gates * layer.hidden_size))
@@ -110,7 +128,7 @@ class CudaRnn(StackedOp):
             recurrent_bias=weights["recurrent_bias"],
             lengths=tensors.lengths,
             step_flags=tensors.step_flags,
-            gates=own["gates"],
+            gates=own.get("gates"),
             saved=own.get("saved"),
             entering_h=own.get("entering_h"),
             y=level.y,
@@ -135,6 +153,9 @@ class CudaRnn(StackedOp):
     def level_forward(self, level: Level, tensors: Tensors) -> Calls:
         weights = both_directions(self.layout, tensors.weights, level.depth, self.layer)
         buffers, kernel = self._buffers(level, tensors, weights), weights["input_kernel"]
+        if projecting := self._projecting.get(level.depth):
+            yield from projecting.run_from(level.x, kernel, buffers)
+            return
         steps, width = len(level.x), self.layer.gates * self.layer.hidden_size
         for done in range(0, steps, len(buffers.gates)):
             count = min(len(buffers.gates), steps - done)

@@ -9,6 +9,7 @@ from functools import partial
 
 from layerbench.impls.base import Unsupported, refusal
 from layerbench.impls.cuda.chip import current_chip
+from layerbench.impls.cuda.rnn.large_batch.tuning import fastest_kernel, if_faster
 from layerbench.impls.cuda.rnn.launch import PersistentKernel
 from layerbench.impls.cuda.rnn.one_step import OneStepRnn, StepKernel, choose_step_tiling, is_one_step
 from layerbench.impls.cuda.rnn.op import CudaRnn
@@ -31,8 +32,11 @@ def rnn_refusal(layer: RNN, dtype: DType) -> Note | None:
     return Note("dtype", "Our RNN kernels have no fp64.", "Try impl=cudnn.") if dtype == "fp64" else None
 
 
-def make_rnn_op(setting: Setting[RNN], clusters: bool = True) -> Op:
-    """Raises Unsupported. The first use of a shape compiles and times a few tilings."""
+def make_rnn_op(setting: Setting[RNN], clusters: bool = True, large_batch: bool = False) -> Op:
+    """Raises Unsupported. The first use of a shape compiles and times a few tilings.
+
+    With `large_batch`, those of the kernel in large_batch/ are timed too.
+    """
     backend, layer, (steps, batch, _) = setting.backend, setting.layer, setting.input_shape
     assert isinstance(backend, GpuBackend)
     if reason := rnn_refusal(layer, backend.dtype):
@@ -48,4 +52,10 @@ def make_rnn_op(setting: Setting[RNN], clusters: bool = True) -> Op:
         return PersistentKernel(backend, Geometry(work, choose_tiling(work, limits), limits))
 
     make_inner = partial(CudaRnn, kernel_for=kernel_for)
+    if large_batch:
+        make_inner = partial(
+            CudaRnn,
+            kernel_for=lambda work: fastest_kernel(backend, work, limits),
+            projecting_for=lambda work, inputs: if_faster(backend, work, inputs, limits),
+        )
     return PaddedRnn(setting, backend, make_inner) if gains_by_padding(setting) else make_inner(setting)

@@ -2,6 +2,7 @@
 
 import os
 import statistics
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import cache
@@ -18,7 +19,7 @@ from layerbench.impls.runtime import driver
 from layerbench.impls.runtime.nvrtc import read_source
 from layerbench.impls.tuning.autotune_cache import AutotuneCache
 from layerbench.impls.tuning.device_lock import alone
-from layerbench.impls.tuning.ranking import Ranking
+from layerbench.impls.tuning.ranking import Key, Ranking
 
 CANDIDATES = 7
 TRIAL_STEPS = 96
@@ -45,13 +46,25 @@ def device_limits(clusters: bool = True) -> Limits:
     return Limits({1: driver.attribute("multiprocessors"), **counts}, driver.attribute("shared_bytes"), hopper)
 
 
+def trial_steps(work: Recurrence) -> int:
+    state = work.directions * work.batch * work.hidden
+    return max(2, min(TRIAL_STEPS, TRIAL_BYTES // (4 * (GATES[work.cell] + 3) * state)))
+
+
+def seconds_a_step(backend: GpuBackend, trials: Mapping[Key, list[Call]], steps: int) -> dict[Key, float]:
+    """Each trial runs a sequence of `steps`. They are timed in turns."""
+    with alone():
+        rounds = [[backend.device_seconds(2 * calls) for calls in trials.values()] for _ in range(TRIAL_ROUNDS)]
+    medians = [statistics.median(times) / (2 * steps) for times in zip(*rounds, strict=True)]
+    return dict(zip(trials, medians, strict=True))
+
+
 def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> dict[Tiling, float]:
     """Seconds for a step of each, at each poll delay that applies. No branch in the kernels depends on the data."""
     backend = GpuBackend(work.dtype, 0)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(lambda tiling: backend.compile(SOURCE, defines(Geometry(work, tiling, limits))), tilings))
-    gates, state = GATES[work.cell], work.directions * work.batch * work.hidden
-    steps = max(2, min(TRIAL_STEPS, TRIAL_BYTES // (4 * (gates + 3) * state)))
+    steps = trial_steps(work)
     buffers = trial_buffers(backend, work, steps)
     trials: dict[Tiling, list[Call]] = {}
     ranking: Ranking[Tiling] = Ranking()
@@ -65,17 +78,14 @@ def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> dic
         with ranking.trying(tiling):
             kernels = [PersistentKernel(backend, Geometry(work, one, limits)) for one in (tiling, *delayed)]
             scratch = {name: backend.zeros(one.shape, one.kind) for name, one in kernels[0].scratch().items()}
-            bound = {kernel.tiling: 2 * list(kernel.run(steps, replace(buffers, **scratch))) for kernel in kernels}
-            backend.device_seconds(bound[tiling])
+            bound = {kernel.tiling: list(kernel.run(steps, replace(buffers, **scratch))) for kernel in kernels}
+            backend.device_seconds(2 * bound[tiling])
             trials |= bound
     if not trials:
         raise next(iter(ranking.refusals.values()))
     for note in ranking.failure_notes(lambda tiling: f"the RNN kernel's {tiling}"):
         warn_left_out(note)
-    with alone():
-        rounds = [[backend.device_seconds(calls) for calls in trials.values()] for _ in range(TRIAL_ROUNDS)]
-    medians = [statistics.median(times) / (2 * steps) for times in zip(*rounds, strict=True)]
-    return dict(zip(trials, medians, strict=True))
+    return seconds_a_step(backend, trials, steps)
 
 
 def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:

@@ -9,7 +9,7 @@ pytest.importorskip("cupy")
 
 import cupy
 
-from layerbench.impls.base import Problem, Unsupported
+from layerbench.impls.base import Unsupported
 from layerbench.impls.cuda import Cuda
 from layerbench.impls.cuda.rnn.cost import cycles
 from layerbench.impls.cuda.rnn.launch import PersistentKernel
@@ -17,10 +17,11 @@ from layerbench.impls.cuda.rnn.op import CudaRnn
 from layerbench.impls.cuda.rnn.planner import tilings
 from layerbench.impls.cuda.rnn.tuning import device_limits
 from layerbench.impls.engine.engine import Engine
-from layerbench.impls.layers import RNN, Network
+from layerbench.impls.layers import RNN
 from layerbench.impls.runtime.driver import CudaError
 from layerbench.impls.verify.check import verify
 from layerbench.impls.verify.testdata import draw, make_test_data
+from support.rnn_runs import problem_of, repeats_bit_for_bit
 
 pytestmark = pytest.mark.gpu
 
@@ -39,11 +40,6 @@ def context():
     cupy.empty(1)
 
 
-def problem_of(layer, steps, batch, dtype, inputs=24):
-    lengths = tuple(steps - row * 3 % steps for row in range(batch)) if layer.states else None
-    return Problem(Network((steps, batch, inputs), (layer,), lengths), dtype, "forward_backward", "gpu")
-
-
 def on_route(problem, route, limits=None):
     def make_op(setting):
         def kernel_for(work):
@@ -55,15 +51,6 @@ def on_route(problem, route, limits=None):
         return CudaRnn(setting, kernel_for)
 
     return Engine(problem, make_op)
-
-
-def repeats_bit_for_bit(prepared, problem, count):
-    prepared.load(*draw(problem))
-    seen = set()
-    for _ in range(count):
-        prepared.step()
-        seen.add(hash(b"".join(values.tobytes() for values in prepared.results().values())))
-    return len(seen) == 1
 
 
 @pytest.mark.parametrize("route", ROUTES)

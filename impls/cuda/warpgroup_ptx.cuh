@@ -60,11 +60,15 @@ DEVICE void await_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" :
                  "}, {%0,%1,%2,%3}, %4" AS_THEY_ARE                                  \
                  : FOUR("+r", a), "+l"(descriptor), SUMS_##tiles);
 
-// `a` and each tile of `c` are as for mma. `weights` are one step's fragments, as plan.cuh lays them out.
-template <int TILES>
-DEVICE void start_product(float (&c)[TILES][4], Words<4>& a, const char* weights) {
+// `weights` has 256 bytes for each tile: mma's b0 for each lane, and then b1. Adding 1 to the result moves on 16 bytes.
+DEVICE unsigned long long describe(const char* weights) {
   // In units of 16 bytes: the address, the step to the inputs' second half, and the step to the next eight units.
-  unsigned long long descriptor = unsigned(__cvta_generic_to_shared(weights)) >> 4 | 8u << 16 | 16ull << 32;
+  return unsigned(__cvta_generic_to_shared(weights)) >> 4 | 8u << 16 | 16ull << 32;
+}
+
+// `a` and each tile of `c` are as for mma.
+template <int TILES>
+DEVICE void start_product(float (&c)[TILES][4], Words<4>& a, unsigned long long descriptor) {
   // clang-format off
   WIDTH(1, 8) WIDTH(2, 16) WIDTH(3, 24) WIDTH(4, 32)
   WIDTH(5, 40) WIDTH(6, 48) WIDTH(7, 56) WIDTH(8, 64)
