@@ -10,9 +10,9 @@ from layerbench.impls.dtypes import HostArray
 from layerbench.models.inputs.tables import CsvRow, Table, plain_name
 from layerbench.models.inputs.tables.cells import readings
 
-PARTS = ("year", "month", "day", "hour", "minute")
-TIME_NAMES = ("year", "date", "datetime", "time", "timestamp", "epoch", "period")
-STAMP = re.compile(r"(.*\D)?(1[5-9]|20)\d\d(\D.*|\d{2,10})?|[12]\d{9}(\d{3})*(\.\d+)?|[2-5]\d{4}(\.\d+)?")
+PARTS = ("year", "quarter", "month", "week", "day", "doy", "hour", "minute")
+TIME_NAMES = ("date", "datetime", "time", "timestamp", "epoch", "period")
+STAMP = re.compile(r"(.*\D)?(1[5-9]|20)\d\d(\D.*|\d{2,10})?|([12]\d{9}(\d{3})*|[2-5]\d{4})([.,]\d+)?")
 """A cell with a year in it, seconds since 1970 or their fractions, or a spreadsheet's day number."""
 YEAR = re.compile(r"(?<!\d)(1[5-9]|20)\d\d(?!\d)")
 
@@ -48,22 +48,24 @@ def _directions(names: Sequence[str], columns: dict[int, Sequence[str]]) -> Iter
     for index, cells in columns.items():
         if np.isnan(numbers[index]).mean() >= 0.5:
             yield index, _as_dates(cells)
-    if "year" in named:
-        parts = (numbers[named[part]] / 100**place for place, part in enumerate(PARTS) if part in named)
-        yield named["year"], _direction(np.sum(list(parts), axis=0))
+    if parts := [named[part] for part in PARTS if part in named]:
+        yield parts[0], _direction(np.sum([numbers[part] / 100**place for place, part in enumerate(parts)], axis=0))
     yield from ((named[name], _direction(numbers[named[name]])) for name in TIME_NAMES if name in named)
-    # These could be measurements too, so they count only if no step goes the other way.
+    # These could be measurements too, so they count only if no step, and no other such column, goes the other way.
+    stamps: dict[int, int] = {}
     for index, cells in columns.items():
         if all(map(STAMP.fullmatch, cells)):
             years = np.array([float(year[0]) if (year := YEAR.search(cell)) else np.nan for cell in cells])
-            yield index, int(_direction(numbers[index])) or int(_direction(years))
+            stamps[index] = int(_direction(numbers[index])) or int(_direction(years))
+    if not {1, -1} <= set(stamps.values()):
+        yield from stamps.items()
 
 
-def backward_column(table: Table, rows: Sequence[CsvRow], values: int) -> int | None:
-    """The column, other than that of the `values`, whose times show that these rows run from newest to oldest."""
+def time_order(table: Table, rows: Sequence[CsvRow], values: int) -> tuple[int, bool] | None:
+    """The column, other than that of the `values`, that shows these rows' order, and whether the newest comes first."""
     columns: dict[int, Sequence[str]] = dict(enumerate(zip(*(row.cells for row in rows), strict=True)))
     del columns[values]
     for index, direction in _directions([plain_name(name) for name in table.columns], columns):
         if abs(direction) >= 0.5:
-            return index if direction < 0 else None
+            return index, direction < 0
     return None

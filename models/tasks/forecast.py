@@ -4,8 +4,10 @@ The network sees each value less the window's last, over the training part's usu
 same units. So a series may drift far from anything that training saw.
 """
 
+import math
 import warnings
 from array import array
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -19,10 +21,10 @@ from layerbench.impls.files import expand_home, write_atomically
 from layerbench.impls.layers import RNN, Cell, Dense, LastStep
 from layerbench.models.history import save_figure
 from layerbench.models.inputs.table_notes import doubts
-from layerbench.models.inputs.tables import CsvOptions, read_table
+from layerbench.models.inputs.tables import CsvOptions, CsvRow, Table, read_table
 from layerbench.models.model import Model
 from layerbench.models.tasks import TrainingTask
-from layerbench.models.tasks.dates import backward_column
+from layerbench.models.tasks.dates import time_order
 
 MIN_VALUES, MAX_VALUES = 30, 2_000_000
 MAX_WINDOW_VALUES = 1 << 28
@@ -31,6 +33,26 @@ LARGEST_VALUE = 1e100
 DEFAULT_WINDOW = 48
 DATED_ROWS = 200
 """This many rows from the top, and the last, show which way the dates run."""
+TOTAL_TOLERANCE = 0.01
+"""A spreadsheet adds up its values before it rounds them."""
+
+
+def _check_order(table: Table, rows: Sequence[CsvRow], values: int) -> None:
+    """Raises ValueError if the newest row comes first, and warns if the other columns do not show which does."""
+    if order := time_order(table, rows, values):
+        dates, backward = order
+        if backward:
+            raise ValueError(
+                f"{table.where(rows[0], dates)}: the latest date ({rows[0].cells[dates][:40]}) comes first, so this "
+                "would forecast the past. Sort the rows, oldest first."
+            )
+    elif table.width > 1:
+        first, last = (", ".join(row.cells)[:40] for row in (rows[0], rows[-1]))
+        warnings.warn(
+            f"{table.path}: no dates could be read, so row {rows[0].number} ({first}) is taken as the oldest, and row "
+            f"{rows[-1].number} ({last}) as the newest. If that is wrong, sort the rows, oldest first.",
+            stacklevel=3,
+        )
 
 
 def read_series(
@@ -54,11 +76,10 @@ def read_series(
         raise ValueError(f"{path} has {len(values)} values, too few to train and test on. Give at least {MIN_VALUES}.")
     if (largest := abs(values).max()) > LARGEST_VALUE:
         raise ValueError(f"{path} has a value of {largest:g}. Scale the series, or fill that in if it marks a gap.")
-    if (dates := backward_column(table, [*head, last], index)) is not None:
-        raise ValueError(
-            f"{table.where(head[0], dates)}: the latest date ({head[0].cells[dates][:40]}) comes first, so this would "
-            "forecast the past. Sort the rows, oldest first."
-        )
+    _check_order(table, [*head, last], index)
+    if values[-1] and math.isclose(values[-1], values[:-1].sum(), rel_tol=TOTAL_TOLERANCE):
+        total = f"{table.where(last, index)}: {last.cells[index]} is the sum of the values above it."
+        warnings.warn(f"{total} If that row is a total, remove it.", stacklevel=2)
     for note in doubts(table, [index]):
         warnings.warn(note, stacklevel=2)
     return table.columns[index] if table.columns else "value", values

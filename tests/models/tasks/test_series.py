@@ -41,6 +41,9 @@ DATED = {
     "day numbers": {"when": range(45200, 45240)},
     "years": {"Jahr": range(1980, 2020)},
     "seconds": {"time": range(40)},
+    "day numbers with a decimal comma": {"when": [f"45200,{index:02}" for index in range(40)]},
+    "weeks": {"week": range(1, 41)},
+    "year,day of the year": {"YEAR": DAYS.year, "DOY": DAYS.day_of_year},
     "year,month": {"month": MONTHS.month, "year": MONTHS.year},
     "year,month,day": {"year": DAYS.year, "month": DAYS.month, "day": DAYS.day},
     "year,month name,day": {"year": DAYS.year, "month": DAYS.strftime("%b"), "day": DAYS.day},
@@ -60,7 +63,31 @@ def test_newest_first_is_refused_however_the_dates_are_written(tmp_path, form):
 def test_a_falling_measurement_is_not_taken_for_dates(tmp_path):
     falling = {"stock": range(90, 50, -1), "gold": [2050 - day + 3 * (day % 2) for day in range(40)]}
     pd.DataFrame({**falling, "price": range(2040, 2000, -1)}).to_csv(path := str(tmp_path / "series.csv"))
-    assert read_series(path, "price")[1][0] == 2040
+    with pytest.warns(UserWarning, match="no dates could be read"):
+        assert read_series(path, "price")[1][0] == 2040
+
+
+def test_a_measurement_that_looks_like_dates_does_not_overrule_the_years(tmp_path):
+    table = pd.DataFrame({"stock": range(40_040, 40_000, -1), "Jahr": range(1980, 2020), "price": range(40)})
+    table.to_csv(path := str(tmp_path / "series.csv"), index=False)
+    with pytest.warns(UserWarning, match="no dates could be read"):
+        assert read_series(path, "price")[1][0] == 0
+
+
+@pytest.mark.parametrize("form", ["%Y年%m月%d日", "%d.%m.%Y г.", "%G-W%V-%u", "%y%m%d"])
+def test_dates_that_cannot_be_read_get_a_warning_that_shows_the_order_taken(tmp_path, form):
+    dates = DAYS.strftime(form)[::-1]
+    pd.DataFrame({"when": dates, "price": range(40)}).to_csv(path := str(tmp_path / "series.csv"), index=False)
+    with pytest.warns(UserWarning, match=rf"row 2 \({dates[0]}, 0\) is taken as the oldest"):
+        read_series(path, "price")
+
+
+@pytest.mark.parametrize("label", ["Summe", "合計", ""])
+def test_a_total_in_the_last_row_is_named_whatever_it_is_called(tmp_path, label):
+    table = pd.DataFrame({"when": [*DAYS.strftime("%F"), label], "price": [*range(40), 780]})
+    table.to_csv(path := str(tmp_path / "series.csv"), index=False)
+    with pytest.warns(UserWarning, match="row 42, column price: 780 is the sum"):
+        read_series(path, "price")
 
 
 def test_the_date_column_does_not_choose_the_decimal_mark(tmp_path):
