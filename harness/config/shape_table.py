@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from layerbench.harness.errors import UsageError, nearest
 from layerbench.harness.records.architecture import DERIVED_KEYS
 from layerbench.harness.records.workloads import PAIRS
 from layerbench.impls.files import expand_home
+from layerbench.models.inputs.table_notes import swallowed_rows
 from layerbench.models.inputs.tables import (
     DECIMAL_MARKS,
     SEPARATORS,
@@ -214,5 +216,7 @@ def table_rows(
         rows = [_read_row(table, row, columns, workload, words, pins) for row in table.rows(MAX_CASES)]
     except TableError as error:
         raise UsageError(str(error)) from None
+    for note in swallowed_rows(table):
+        warnings.warn(note, stacklevel=2)
     inferred = {"workload": [workload]} if workload and not named else {}
     return [(inferred | keys, origin) for keys, origin in rows]

@@ -43,6 +43,15 @@ def _assumed_mark(table: Table, columns: Sequence[int]) -> Iterator[str]:
                 return
 
 
+def swallowed_rows(table: Table) -> Iterator[str]:
+    """An unclosed quote makes one cell of the rows that follow it."""
+    for row in table.all_rows():
+        if table.separator in "".join(row.cells).replace("\r", "\n").partition("\n")[2]:
+            where = f"{table.path}, row {row.number}"
+            yield f"{where} has a quoted cell of several lines. If those are rows, remove the quote mark."
+            return
+
+
 def doubts(table: Table, columns: Sequence[int]) -> Iterator[str]:
     """How the first row was read if that is open, and which rows were left out. `columns` are those being read."""
     path, option = table.path, f"{table.options.prefix}header"
@@ -59,17 +68,14 @@ def doubts(table: Table, columns: Sequence[int]) -> Iterator[str]:
         yield f"{path} has {failed} in the row that was read as its header. If that row is data, put a number there."
     if table.options.decimal == "auto" and table.separator == ",":
         yield from _assumed_mark(table, columns)
+    yield from swallowed_rows(table)
     left_out: list[int] = []
-    count = last = swallowing = 0
+    count = last = 0
     for row in table.all_rows():
-        if not swallowing and table.separator in "".join(row.cells).replace("\r", "\n").partition("\n")[2]:
-            swallowing = row.number
         kept = bool(row.cells) and (row.number >= table.first_row or tuple(row.cells) == table.columns)
         numbers = range(last + 1, row.number + (not kept))
         left_out += numbers[: 5 - len(left_out)]
         count, last = count + len(numbers), row.number
-    if swallowing:
-        yield f"{path}, row {swallowing} has a quoted cell of several lines. If those are rows, remove the quote mark."
     if count:
         where = ", ".join(map(str, left_out)) + (", …" if count > len(left_out) else "")
         yield f"{path}: {count:,} blank rows or titles were left out (row {where}). Check that none of them is data."

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -44,7 +45,8 @@ def run_command(command: Callable[[], int]) -> int:
     # Only here, so that the top-level --help imports no library.
     from layerbench.cli.terminal import escaping_output
 
-    with escaping_output():
+    with escaping_output(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: print(message, file=sys.stderr)
         try:
             with _signals_interrupt():
                 try:

@@ -36,6 +36,12 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_cases(cases_of):
     assert cases_of(saved) == cases_of(CLEAN)
 
 
+def test_rows_that_an_unclosed_quote_swallows_are_named(cases_of):
+    text = 'hidden_size,batch_size,remark\n8,1,"the usual\n16,2,small\n32,4,large\n'
+    with pytest.warns(UserWarning, match="row 2 has a quoted cell of several lines"):
+        assert len(cases_of(text, "+sweep.ignore=[remark]")) == 1
+
+
 def test_the_columns_say_which_workload_it_is(cases_of):
     (case,) = cases_of("filters,kernel_size,padding\n8,3x5,same\n")
     assert case.problem().network.layers == (Conv2D(8, (3, 5), padding="same"),)

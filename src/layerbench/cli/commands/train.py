@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib import import_module
@@ -100,9 +99,7 @@ def main(arguments: Sequence[str]) -> int:
         print(train_help())
         return 0
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(message, file=sys.stderr)
-            return _train(*read_config(options.overrides))
+        return _train(*read_config(options.overrides))
     except FloatingPointError as error:
         print(error, file=sys.stderr)
         return 1
