@@ -64,10 +64,16 @@ def _single(contest: Contest, speedups: Speedups) -> Finding:
     detail += doubt(verdict.disturbed)
     if fastest.figures.floor_share:
         detail += f" {fastest.label} reaches {words.percent(fastest.figures.floor_share)} of this machine's limit."
+        detail += _past_the_limit(fastest.figures.floor_share)
     if fastest.record.choice:
         detail += f" Its search chose {words.describe(fastest.record.choice)}."
     notes = [note for note in fastest.record.notes if as_note(note).code != contention.SHARED_GPU_NOTE.code]
     return Finding(headline, " ".join([detail, *notes]), fastest.case.command(), contest.rows)
+
+
+def _past_the_limit(share: float) -> str:
+    cause = "the machine was busy while its limit was measured, or the algorithm saves arithmetic"
+    return f" Over 100% means that {cause}." if share > 1 else ""
 
 
 def _champion(contest: Contest) -> str:
@@ -205,7 +211,7 @@ def _floor_shares(contests: Sequence[Contest]) -> Iterator[Finding]:
         yield Finding(
             f"The fastest reach {span} of this machine's limit.",
             f"The furthest from it is {least.label} at {words.question(least.case)}, and the nearest {most.label} at "
-            f"{words.question(most.case)}.",
+            f"{words.question(most.case)}.{_past_the_limit(shares[most])}",
             least.case.command(),
             list(shares),
         )

@@ -61,6 +61,15 @@ def test_the_table_has_the_workspace_the_search_and_the_share_of_the_floor():
     assert (row["workspace_mb"], row["search_s"], row["floor_ms"], row["floor_share"]) == (8, 2.5, 1, 0.25)
 
 
+@pytest.mark.parametrize("sizes", ["8", "8,16"])
+def test_a_share_past_the_machines_limit_is_explained(sizes):
+    records = [
+        with_time(record, 4) for record in measured("workload=conv", "impl=cudnn", f"workload.batch_size={sizes}")
+    ]
+    assert "Over 100% means" not in told([replace(record, floor_ms=3) for record in records])
+    assert "Over 100% means that the machine was busy" in told([replace(record, floor_ms=8) for record in records])
+
+
 def test_time_is_drawn_against_the_workspace_limit_and_each_flag_is_priced():
     records = measured("sweep=conv_flags", "workload=conv")
     (panel,) = charts_of(records, "Time by workspace limit")[0].panels
