@@ -50,7 +50,8 @@ def _summary(records: Sequence[Record]) -> tuple[str, list[tuple[str, ...]], lis
     )
     headline += "." if fastest is stock else f", {words.times(speedups[fastest])} as fast as {row_name(stock, rows)}."
     if level:
-        headline += f" It cannot be told apart from {words.listing(row_name(row, rows) for row in level)}."
+        names = words.listing(row_name(row, rows) for row in level)
+        headline += f" But its confidence interval overlaps with that of {names}."
     cells: list[tuple[str, ...]] = [
         (
             words.one_line(row_name(row, rows), 60),

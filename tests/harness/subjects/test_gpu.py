@@ -42,6 +42,12 @@ def test_a_model_on_the_host_is_moved_on_request_and_stays_where_it_was():
     torch.testing.assert_close(result.best(x.cuda()).cpu(), model(x), atol=1e-4, rtol=1e-4)
 
 
+def test_a_slice_keeps_its_strides_on_the_gpu():
+    rivals = {"stock": lambda x: 2 * x, "assumes dense": lambda x: 2 * x.as_strided(x.shape, (x.shape[1], 1))}
+    result = layerbench.race(rivals, torch.randn(64, 256, device="cuda")[:, :100], **QUICKLY)
+    assert list(result.table.status) == ["ok", "wrong"], result
+
+
 def test_a_triton_kernel_races_pytorchs_op():
     triton = pytest.importorskip("triton")
     tl = triton.language
