@@ -246,8 +246,11 @@ class Servers:
                 blame_the_disk(self.folder, failure.reason)
             raise
 
-    def start(self, keys: Iterable[Key]) -> None:
-        """Start and probe these side by side, so that no import is under way while a case is timed."""
+    def start(self, keys: Iterable[Key], meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Start and probe these side by side, so that no import is under way while a case is timed.
+
+        `meanwhile` is called while they import their frameworks.
+        """
         pending = {}
         for key in dict.fromkeys(keys):
             if key.device == "gpu" and not nvml.gpu_name():
@@ -258,6 +261,7 @@ class Servers:
                     pending[key].send(Task("probe", key.framework, key.device, python=key.python))
                 except Unavailable as error:
                     self._probes[key] = Probe(as_note(error, "interpreter"))
+        meanwhile()
         for key, server in pending.items():
             try:
                 self._probes[key] = cast(Probe, self._collect(server, START_TIMEOUT_S))

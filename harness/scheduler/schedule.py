@@ -186,10 +186,12 @@ def run(
     in_process: bool = False,
     progress: Progress = lambda done, total, label: None,
     on_contest: Callable[[list[Record]], None] = lambda records: None,
+    while_starting: Callable[[], None] = lambda: None,
 ) -> list[Record]:
     """Measure the cases, writing each record to `folder` as its case ends. With `resume`, finished ones are kept.
 
     `on_contest` is given each contest's new records once they are all on disk. It may raise to stop the run.
+    `while_starting` is called while the servers start, which is before anything is timed.
     """
     kept = finished_records(cases, folder) if resume else {}
     pending = [case for case in cases if case.identity not in kept]
@@ -200,7 +202,8 @@ def run(
     with InProcess() if in_process else Servers() as servers:
         total = sum(case.timing.processes for case in pending)
         progress(0, total, "starting")
-        servers.start([*keys, *(Key(*case.work().reference_runs_on() or ON_CPU) for case in pending if case.framework)])
+        keys += [Key(*case.work().reference_runs_on() or ON_CPU) for case in pending if case.framework]
+        servers.start(keys, while_starting)
         scheduler = Scheduler(servers, folder, total, progress)
         no_room = None
         for rivals in contests.values():

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from layerbench.cli import INTERRUPTED
@@ -46,6 +48,12 @@ def headline(plan: RunPlan, pending: Sequence[Case]) -> str:
     return f"{cases}{kept}, in up to {processes} timed process{'es' * (processes != 1)}"
 
 
+def _import_charts(plan: RunPlan) -> None:
+    """That takes about as long as drawing them, and can be done while the servers import their frameworks."""
+    if len(plan.cases) > 1 and not plan.in_process:
+        import_module("layerbench.reports.charts.draw")
+
+
 def _measure(plan: RunPlan, folder: Path, how_to_resume: str) -> int | None:
     """An exit code, unless the run went to its end."""
     failures: list[str] = []
@@ -54,7 +62,8 @@ def _measure(plan: RunPlan, folder: Path, how_to_resume: str) -> int | None:
             if plan.launcher:
                 failures = launch(plan, folder, progress)
             else:
-                run(plan.cases, folder, plan.resume, plan.in_process, progress)
+                ahead = partial(_import_charts, plan)
+                run(plan.cases, folder, plan.resume, plan.in_process, progress, while_starting=ahead)
     except KeyboardInterrupt:
         return INTERRUPTED
     except (LockFolderError, NoRoom) as error:

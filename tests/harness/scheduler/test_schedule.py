@@ -64,6 +64,12 @@ def test_progress_ends_at_its_total_and_rivals_share_a_reference(tmp_path):
     assert calls[-1][:2] == (4, 5)
 
 
+def test_the_callers_own_imports_come_once_and_before_any_case(tmp_path):
+    calls, cases = [], expand([*SMALL, *QUICKLY, "impl=numpy", "device=cpu"]).cases
+    run(cases, tmp_path, progress=lambda *told: calls.append(told[2]), while_starting=lambda: calls.append("imports"))
+    assert calls[:3] == ["starting", "imports", "reference"] and calls.count("imports") == 1
+
+
 def test_trouble_costs_one_row_which_keeps_its_log(tmp_path, diary):
     expected = {
         "killed": ("crashed", "SIGKILL"),
