@@ -11,7 +11,7 @@ import pytest
 from cupy.cuda import nvrtc
 
 from layerbench.impls.base import Problem
-from layerbench.impls.cuda.rnn import persistent
+from layerbench.impls.cuda.rnn import tuning
 from layerbench.impls.cuda.rnn.planner import shortlist
 from layerbench.impls.engine import gpu
 from layerbench.impls.layers import RNN, Activation, BatchNorm, Conv2D, Dense, Embedding, GlobalPool, MatMul, Pool
@@ -142,7 +142,7 @@ def compiling_for(card):
     with (
         mock.patch.dict(emulator.ATTRIBUTES, card.attributes()),
         mock.patch.object(emulator.EmulatedBackend, "module", module),
-        mock.patch.object(persistent, "choose_tiling", lambda work, limits: shortlist(work, limits, 1)[0]),
+        mock.patch.object(tuning, "choose_tiling", lambda work, limits: shortlist(work, limits, 1)[0]),
         emulator.emulating(),
     ):
         yield launched

@@ -140,8 +140,8 @@ class PassKernel:
         work, grid = self.work, self._grid
         buffers = {"ring_buffer": Buffer((grid.at_once * grid.ring_bytes,), "byte")}
         if work.backward:
-            sums = 4 if work.cell == "gru" else GATES[work.cell]
-            buffers["dbias_partials"] = Buffer((grid.bias_parts, work.directions * sums * work.hidden), "wide")
+            sums = work.directions * work.bias_gates * work.hidden
+            buffers["dbias_partials"] = Buffer((grid.bias_parts, sums), "wide")
         return buffers
 
     def _launches(self, steps: int, buffers: Buffers, starts: tuple[int, int], *others: object) -> Calls:

@@ -10,12 +10,10 @@ from functools import partial
 from layerbench.impls.base import Unsupported, refusal
 from layerbench.impls.cuda.chip import current_chip
 from layerbench.impls.cuda.rnn.large_batch.tuning import fastest_kernel, if_faster
-from layerbench.impls.cuda.rnn.launch import PersistentKernel
 from layerbench.impls.cuda.rnn.one_step import OneStepRnn, StepKernel, choose_step_tiling, is_one_step
 from layerbench.impls.cuda.rnn.op import CudaRnn
 from layerbench.impls.cuda.rnn.padded import PaddedRnn, gains_by_padding
-from layerbench.impls.cuda.rnn.tiling import Geometry, Recurrence
-from layerbench.impls.cuda.rnn.tuning import choose_tiling, device_limits
+from layerbench.impls.cuda.rnn.tuning import device_limits, tuned_kernel
 from layerbench.impls.dtypes import ITEM_BYTES, DType
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Op, Setting
@@ -47,15 +45,8 @@ def make_rnn_op(setting: Setting[RNN], clusters: bool = True, large_batch: bool 
         return OneStepRnn(setting, lambda work: StepKernel(backend, work, choose_step_tiling(work, current_chip())))
     limits = device_limits(clusters)
     backend.expect_products(math.prod(setting.output_shape) * layer.gates * ITEM_BYTES[backend.dtype])
-
-    def kernel_for(work: Recurrence) -> PersistentKernel:
-        return PersistentKernel(backend, Geometry(work, choose_tiling(work, limits), limits))
-
+    kernel_for = partial(fastest_kernel if large_batch else tuned_kernel, backend, limits=limits)
     make_inner = partial(CudaRnn, kernel_for=kernel_for)
     if large_batch:
-        make_inner = partial(
-            CudaRnn,
-            kernel_for=lambda work: fastest_kernel(backend, work, limits),
-            projecting_for=lambda work, inputs: if_faster(backend, work, inputs, limits),
-        )
+        make_inner = partial(make_inner, projecting_for=partial(if_faster, backend, limits=limits))
     return PaddedRnn(setting, backend, make_inner) if gains_by_padding(setting) else make_inner(setting)

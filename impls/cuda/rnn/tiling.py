@@ -64,6 +64,11 @@ class Recurrence:
         """How many values a cell adds to the vector at each step."""
         return GATES[self.cell] if self.backward else 1
 
+    @property
+    def bias_gates(self) -> int:
+        """As BIAS_GATES in arguments.cuh: a GRU's candidate gate keeps its two biases apart."""
+        return 4 if self.cell == "gru" else GATES[self.cell]
+
 
 @dataclass(frozen=True)
 class Tiling:

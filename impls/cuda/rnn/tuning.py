@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import cache
+from pathlib import Path
 
 from layerbench.impls.base import refusal
-from layerbench.impls.cuda.rnn.launch import SOURCE, PersistentKernel, defines, trial_buffers
+from layerbench.impls.cuda.rnn.launch import SOURCE, Buffers, PassKernel, PersistentKernel, defines, trial_buffers
 from layerbench.impls.cuda.rnn.planner import shortlist
 from layerbench.impls.cuda.rnn.tiling import Geometry, Limits, Recurrence, Tiling
 from layerbench.impls.engine.backend import Call
@@ -16,7 +17,7 @@ from layerbench.impls.engine.gpu import GpuBackend, gpu_identity
 from layerbench.impls.failures import warn_left_out
 from layerbench.impls.layers import GATES
 from layerbench.impls.runtime import driver
-from layerbench.impls.runtime.nvrtc import read_source
+from layerbench.impls.runtime.nvrtc import Defines, read_source
 from layerbench.impls.tuning.autotune_cache import AutotuneCache
 from layerbench.impls.tuning.device_lock import alone
 from layerbench.impls.tuning.ranking import Key, Ranking
@@ -46,6 +47,16 @@ def device_limits(clusters: bool = True) -> Limits:
     return Limits({1: driver.attribute("multiprocessors"), **counts}, driver.attribute("shared_bytes"), hopper)
 
 
+def compile_all(backend: GpuBackend, source: Path, builds: list[Defines]) -> None:
+    """Side by side, into the cache on disk."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda macros: backend.compile(source, macros), builds))
+
+
+def with_scratch(backend: GpuBackend, buffers: Buffers, kernel: PassKernel) -> Buffers:
+    return replace(buffers, **{name: backend.zeros(one.shape, one.kind) for name, one in kernel.scratch().items()})
+
+
 def trial_steps(work: Recurrence) -> int:
     state = work.directions * work.batch * work.hidden
     return max(2, min(TRIAL_STEPS, TRIAL_BYTES // (4 * (GATES[work.cell] + 3) * state)))
@@ -62,8 +73,7 @@ def seconds_a_step(backend: GpuBackend, trials: Mapping[Key, list[Call]], steps:
 def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> dict[Tiling, float]:
     """Seconds for a step of each, at each poll delay that applies. No branch in the kernels depends on the data."""
     backend = GpuBackend(work.dtype, 0)
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(lambda tiling: backend.compile(SOURCE, defines(Geometry(work, tiling, limits))), tilings))
+    compile_all(backend, SOURCE, [defines(Geometry(work, tiling, limits)) for tiling in tilings])
     steps = trial_steps(work)
     buffers = trial_buffers(backend, work, steps)
     trials: dict[Tiling, list[Call]] = {}
@@ -77,8 +87,8 @@ def time_tilings(work: Recurrence, tilings: list[Tiling], limits: Limits) -> dic
         # A GPU may refuse a launch that its stated limits allow, as when MPS gives this process only a part of it.
         with ranking.trying(tiling):
             kernels = [PersistentKernel(backend, Geometry(work, one, limits)) for one in (tiling, *delayed)]
-            scratch = {name: backend.zeros(one.shape, one.kind) for name, one in kernels[0].scratch().items()}
-            bound = {kernel.tiling: list(kernel.run(steps, replace(buffers, **scratch))) for kernel in kernels}
+            own = with_scratch(backend, buffers, kernels[0])
+            bound = {kernel.tiling: list(kernel.run(steps, own)) for kernel in kernels}
             backend.device_seconds(2 * bound[tiling])
             trials |= bound
     if not trials:
@@ -104,3 +114,7 @@ def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:
     best = min(times, key=times.__getitem__)
     autotune_cache.remember(asdict(best))
     return best
+
+
+def tuned_kernel(backend: GpuBackend, work: Recurrence, limits: Limits) -> PersistentKernel:
+    return PersistentKernel(backend, Geometry(work, choose_tiling(work, limits), limits))

@@ -56,7 +56,6 @@ class BatchGeometry:
     def __init__(self, work: Recurrence, inputs: int, tiling: BatchTiling, limits: Limits) -> None:
         self.work, self.inputs, self.tiling, self.limits = work, inputs, tiling, limits
         self.item, self.gates = ITEM_BYTES[work.dtype], GATES[work.cell]
-        self.bias_gates = 4 if work.cell == "gru" else self.gates
         self.slices = divide_up(work.hidden, tiling.units)
         self.threads = THREADS * tiling.warpgroups
         self.batch_groups = divide_up(work.batch, tiling.rows * tiling.warpgroups)
@@ -67,7 +66,7 @@ class BatchGeometry:
         self.input_pieces = 2 * divide_up(inputs * self.item, 64)
         boxes = self.slices if work.backward else 1
         self.ring_bytes = 2 * boxes * self.pieces * PIECE_BYTES * self.threads
-        biases = 0 if work.backward else 4 * self.bias_gates * tiling.units
+        biases = 0 if work.backward else 4 * work.bias_gates * tiling.units
         self.shared_bytes = 32 * (self.input_pieces + self.pieces) * self.gates * tiling.units + biases
 
     def _registers(self, plan: Plan) -> int:
@@ -78,13 +77,13 @@ class BatchGeometry:
         held = 32 + 8 * (skips + work.backward) + cells * ((work.cell == "lstm") + keeps_h)
         if not work.backward:
             projected = 0 if self.inputs else self.gates * words // 2
-            return held + self.bias_gates * cells + max(8 * plan.window, projected, 36)
+            return held + work.bias_gates * cells + max(8 * plan.window, projected, 36)
         # Backward has three phases: the cells' formulas, the products, and gathering the parts of dh.
         run_words, operands, dh = words // self._runs, self.gates * words, cells * (not keeps_h)
         reads = run_words * (6 if self.gates > 1 else 2)
         stepping = max(operands + reads, min(plan.ahead + 1, self._runs) * reads + dh) + 24
         gathering = plan.ahead * reads + dh + 8 * plan.window
-        return held + self.bias_gates * self._runs // 2 + max(stepping, operands + plan.chunk * cells, gathering)
+        return held + work.bias_gates * self._runs // 2 + max(stepping, operands + plan.chunk * cells, gathering)
 
     @property
     def _runs(self) -> int:

@@ -1,15 +1,14 @@
 """Choosing between the two persistent kernels: time the large-batch tilings against the other's best, for each pass."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 
 from layerbench.impls.cuda.rnn import launch
 from layerbench.impls.cuda.rnn.large_batch.launch import SOURCE, LargeBatchKernel, defines
 from layerbench.impls.cuda.rnn.large_batch.tiling import BatchGeometry, BatchTiling, shortlist
-from layerbench.impls.cuda.rnn.launch import Buffers, PassKernel, PersistentKernel, trial_buffers
-from layerbench.impls.cuda.rnn.tiling import Geometry, Limits, Recurrence
-from layerbench.impls.cuda.rnn.tuning import choose_tiling, seconds_a_step, trial_steps
+from layerbench.impls.cuda.rnn.launch import PassKernel, trial_buffers
+from layerbench.impls.cuda.rnn.tiling import Limits, Recurrence
+from layerbench.impls.cuda.rnn.tuning import compile_all, seconds_a_step, trial_steps, tuned_kernel, with_scratch
 from layerbench.impls.engine.backend import Call
 from layerbench.impls.engine.gpu import GpuBackend, gpu_identity
 from layerbench.impls.engine.stack import rows
@@ -27,15 +26,11 @@ def time_against_other(
 ) -> dict[BatchTiling | None, float]:
     """Seconds for a step of each. Under None is what runs otherwise, which with `inputs` includes cuBLAS's product."""
     backend, steps = GpuBackend(work.dtype, 0), trial_steps(work)
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        list(pool.map(lambda geometry: backend.compile(SOURCE, defines(geometry)), geometries))
+    compile_all(backend, SOURCE, [defines(geometry) for geometry in geometries])
     shared, width = trial_buffers(backend, work, steps), work.directions * GATES[work.cell] * work.hidden
-
-    def buffers(kernel: PassKernel) -> Buffers:
-        return replace(shared, **{name: backend.zeros(one.shape, one.kind) for name, one in kernel.scratch().items()})
-
+    buffers = partial(with_scratch, backend, shared)
     x, weights = backend.zeros((steps, work.batch, inputs)), backend.zeros((width, inputs))
-    other = fastest_kernel(backend, work, limits) if inputs else _other_kernel(backend, work, limits)
+    other = fastest_kernel(backend, work, limits) if inputs else tuned_kernel(backend, work, limits)
     projection = [backend.matmul(shared.gates.reshape(-1, width), rows(x), weights.T)] if inputs else []
     trials: dict[BatchTiling | None, list[Call]] = {None: [*projection, *other.run(steps, buffers(other))]}
     backend.device_seconds(trials[None])
@@ -49,10 +44,6 @@ def time_against_other(
     for note in ranking.failure_notes(lambda tiling: f"the RNN kernel's {tiling}"):
         warn_left_out(note)
     return seconds_a_step(backend, trials, steps)
-
-
-def _other_kernel(backend: GpuBackend, work: Recurrence, limits: Limits) -> PersistentKernel:
-    return PersistentKernel(backend, Geometry(work, choose_tiling(work, limits), limits))
 
 
 def if_faster(backend: GpuBackend, work: Recurrence, inputs: int, limits: Limits) -> LargeBatchKernel | None:
@@ -72,4 +63,4 @@ def if_faster(backend: GpuBackend, work: Recurrence, inputs: int, limits: Limits
 
 def fastest_kernel(backend: GpuBackend, work: Recurrence, limits: Limits) -> PassKernel:
     """Of the two, for a pass that finds the input's products in `gates`. Raises Unsupported."""
-    return if_faster(backend, work, 0, limits) or _other_kernel(backend, work, limits)
+    return if_faster(backend, work, 0, limits) or tuned_kernel(backend, work, limits)

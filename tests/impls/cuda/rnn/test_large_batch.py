@@ -140,7 +140,9 @@ def test_the_tuner_keeps_the_faster_kernel_and_remembers_it(wins, monkeypatch, t
     monkeypatch.setattr(EmulatedBackend, "compile", lambda *_: None)
     stand_ins = {"GpuBackend": EmulatedBackend, "gpu_identity": list, "seconds_a_step": seconds_a_step}
     stand_ins |= {"CANDIDATES": 1, "trial_steps": lambda _: 2}
-    stand_ins["choose_tiling"] = lambda *_: Tiling("local", 1, 1, 8, 8, 1, 1, 1)
+    monkeypatch.setattr(
+        f"{tuning.tuned_kernel.__module__}.choose_tiling", lambda *_: Tiling("local", 1, 1, 8, 8, 1, 1, 1)
+    )
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(tuning, name, stand_in)
     for _ in range(2):
