@@ -216,7 +216,7 @@ def table_rows(
         rows = [_read_row(table, row, columns, workload, words, pins) for row in table.rows(MAX_CASES)]
     except TableError as error:
         raise UsageError(str(error)) from None
-    for note in swallowed_rows(table):
+    if note := next(filter(None, (swallowed_rows(table, row) for row in table.all_rows())), None):
         warnings.warn(note, stacklevel=2)
     inferred = {"workload": [workload]} if workload and not named else {}
     return [(inferred | keys, origin) for keys, origin in rows]

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from layerbench.impls.dtypes import HostArray
-from layerbench.models.inputs.tables import Table
+from layerbench.models.inputs.tables import CsvRow, Table
 from layerbench.models.inputs.tables.cells import readings
 
 FAILED_CELL = re.compile(r"#\S*[!?]|#\w/\w+|#NV|Err:\d+|null|none|<NA>|\\N|true|false|\d*\W[\W\d]*", re.IGNORECASE)
@@ -43,13 +43,12 @@ def _assumed_mark(table: Table, columns: Sequence[int]) -> Iterator[str]:
                 return
 
 
-def swallowed_rows(table: Table) -> Iterator[str]:
-    """An unclosed quote makes one cell of the rows that follow it."""
-    for row in table.all_rows():
-        if table.separator in "".join(row.cells).replace("\r", "\n").partition("\n")[2]:
-            where = f"{table.path}, row {row.number}"
-            yield f"{where} has a quoted cell of several lines. If those are rows, remove the quote mark."
-            return
+def swallowed_rows(table: Table, row: CsvRow) -> str:
+    """A warning if an unclosed quote may have made one of this row's cells of the rows that follow, or else nothing."""
+    if table.separator not in "".join(row.cells).replace("\r", "\n").partition("\n")[2]:
+        return ""
+    where = f"{table.path}, row {row.number}"
+    return f"{where} has a quoted cell of several lines. If those are rows, remove the quote mark."
 
 
 def doubts(table: Table, columns: Sequence[int]) -> Iterator[str]:
@@ -68,14 +67,16 @@ def doubts(table: Table, columns: Sequence[int]) -> Iterator[str]:
         yield f"{path} has {failed} in the row that was read as its header. If that row is data, put a number there."
     if table.options.decimal == "auto" and table.separator == ",":
         yield from _assumed_mark(table, columns)
-    yield from swallowed_rows(table)
     left_out: list[int] = []
-    count = last = 0
+    count, last, swallowed = 0, 0, ""
     for row in table.all_rows():
+        swallowed = swallowed or swallowed_rows(table, row)
         kept = bool(row.cells) and (row.number >= table.first_row or tuple(row.cells) == table.columns)
         numbers = range(last + 1, row.number + (not kept))
         left_out += numbers[: 5 - len(left_out)]
         count, last = count + len(numbers), row.number
+    if swallowed:
+        yield swallowed
     if count:
         where = ", ".join(map(str, left_out)) + (", …" if count > len(left_out) else "")
         yield f"{path}: {count:,} blank rows or titles were left out (row {where}). Check that none of them is data."
