@@ -15,8 +15,7 @@ import numpy as np
 
 from layerbench.impls import auto
 from layerbench.impls.base import Problem
-from layerbench.impls.cuda.rnn import launch, one_step
-from layerbench.impls.cuda.rnn.estimator import Estimator
+from layerbench.impls.cuda.rnn.estimator import SOURCES, Estimator
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.backend import Array, Call, Kind
 from layerbench.impls.engine.engine import Engine
@@ -82,7 +81,7 @@ class Gpu(Device):
             driver.call("cuCtxSetCurrent", self._context)
 
     def identity(self) -> object:
-        return [gpu_identity(), cublas_version(), read_source(launch.SOURCE), read_source(one_step.SOURCE)]
+        return [gpu_identity(), cublas_version(), *map(read_source, SOURCES)]
 
     def estimator(self) -> Estimator:
         return Estimator.of_current_gpu()

@@ -17,7 +17,7 @@ SCRATCH_ALIGNMENT = 512
 REMEMBERED_CALLS = 4096
 """Of all runners together, since a program may have a runner for each of thousands of batch sizes."""
 PASSING = ("ring_buffer", "dbias_partials", "carried_states")
-"""The scratch buffers that hold nothing from one pass to the next. Only their sizes depend on the tiling."""
+"""Scratch buffers that hold nothing from one pass to the next. In training, only their sizes depend on the tiling."""
 
 
 class Addresses(NamedTuple):

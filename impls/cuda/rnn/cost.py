@@ -17,6 +17,8 @@ LIBRARY_LAUNCH = 7000
 """The cycles of one direction's step in cuDNN's standard algorithm, at the least, on an H100 from a CUDA graph."""
 LIBRARY_PRODUCTS = {"fp16": 970, "bf16": 970, "tf32": 485, "fp32": 90}
 """The multiplications that it then does on each multiprocessor in a cycle."""
+LARGE_PRODUCT = 1.5
+"""How many times as fast it multiplies when all steps are in one product."""
 MEMORY_BYTES = 15
 """What a multiprocessor reads or writes in a cycle, when all of them do."""
 
@@ -103,6 +105,14 @@ def cycles(geometry: Geometry, costs: Costs = Costs()) -> float:
     turn = _overlapped(multiplying, stepping + costs.cell_traffic * repeats)
     waves = divide_up(geometry.groups, geometry.resident_groups)
     return waves * _overlapped(tiling.chunks * turn * (tiling.chunks > 1), multiplying + stepping + travel)
+
+
+def input_cycles(work: Recurrence, inputs: int, limits: Limits) -> float:
+    """About what cuBLAS takes for one step's share of the input's product."""
+    gates = work.directions * work.batch * GATES[work.cell] * work.hidden
+    multiplying = gates * inputs / (LARGE_PRODUCT * LIBRARY_PRODUCTS[work.dtype])
+    moving = (gates + work.batch * inputs) * ITEM_BYTES[work.dtype] / MEMORY_BYTES
+    return max(multiplying, moving) / limits.clusters[1]
 
 
 def library_cycles(work: Recurrence, limits: Limits) -> float:

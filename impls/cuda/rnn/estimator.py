@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, replace
+from functools import partial
+from statistics import fmean
 
 from layerbench.impls.base import Unsupported, refusal
 from layerbench.impls.cuda.chip import Chip, current_chip
 from layerbench.impls.cuda.rnn import launch, one_step
-from layerbench.impls.cuda.rnn.cost import Costs, cycles, library_cycles
-from layerbench.impls.cuda.rnn.launch import PersistentKernel
+from layerbench.impls.cuda.rnn.cost import Costs, cycles, input_cycles, library_cycles
+from layerbench.impls.cuda.rnn.large_batch import launch as large_batch
+from layerbench.impls.cuda.rnn.large_batch.launch import LargeBatchKernel
+from layerbench.impls.cuda.rnn.large_batch.tiling import BatchGeometry, BatchTiling, geometries
+from layerbench.impls.cuda.rnn.launch import PassKernel, PersistentKernel
 from layerbench.impls.cuda.rnn.one_step import OneStepRnn, StepKernel, StepTiling, StepWork, is_one_step
-from layerbench.impls.cuda.rnn.op import CudaRnn, recurrences
+from layerbench.impls.cuda.rnn.op import CudaRnn, input_widths, recurrences
 from layerbench.impls.cuda.rnn.padded import PaddedRnn, aligned, gains_by_padding
 from layerbench.impls.cuda.rnn.persistent import rnn_refusal
 from layerbench.impls.cuda.rnn.planner import shortlist
@@ -22,9 +27,20 @@ from layerbench.impls.layers import RNN
 from layerbench.impls.notes import Note
 from layerbench.impls.tuning.autotune_cache import AutotuneCache
 
-Work = Recurrence | StepWork
+
+@dataclass(frozen=True)
+class Pass(Recurrence):
+    """A pass through a stack. If it is forward, and all the layers multiply their inputs, `inputs` has those widths."""
+
+    inputs: tuple[int, ...] = ()
+
+
+Work = Pass | StepWork
 """What one kernel does. Its tiling suits one batch size, but the compiled kernel takes any."""
-AnyTiling = Tiling | StepTiling
+AnyTiling = Tiling | BatchTiling | StepTiling
+SOURCES = (launch.SOURCE, large_batch.SOURCE, one_step.SOURCE)
+LARGE_BATCH_MARGIN = 1.15
+"""How many times as fast the large-batch kernel must promise to be, since it has a cost model of its own."""
 POLL_DELAY = 100
 """Autotuning nearly always picks this for a grid of one chunk, and mostly no delay for more chunks."""
 
@@ -52,12 +68,40 @@ class Estimator:
             raise Unsupported(Note(reason.code, reason.cause))
         if is_one_step(setting):
             return list(dict.fromkeys(one_step.step_works(setting)))
-        return recurrences(aligned(setting) if padded else setting)
+        setting = aligned(setting) if padded else setting
+        widths = tuple(input_widths(setting))
+        return [
+            Pass(**asdict(work), inputs=widths if all(widths) and not work.backward else ())
+            for work in recurrences(setting)
+        ]
 
     def best(self, work: Work) -> AnyTiling:
-        """Raises Unsupported. Listing the tilings takes tenths of a second, so the answer is kept on disk."""
+        """Raises Unsupported. The large-batch kernel is considered only where it can multiply every input itself."""
         if isinstance(work, StepWork):
             return one_step.step_tilings(work, self.chip)[0]
+        persistent = self._best_persistent(work)
+        bound = self.cycles(work, persistent) / LARGE_BATCH_MARGIN
+        tilings = [one.tiling for one in geometries(work, max(work.inputs), self.limits)] if work.inputs else []
+        fitting = [tiling for tiling in tilings if all(one.fits() for one in self._large(work, tiling))]
+        faster = [tiling for tiling in fitting if self.cycles(work, tiling) < bound]
+        return min(faster, key=partial(self.cycles, work)) if faster else persistent
+
+    def _large(self, work: Work, tiling: BatchTiling) -> list[BatchGeometry]:
+        """One for each stacked layer."""
+        assert isinstance(work, Pass)
+        return [BatchGeometry(work, inputs, tiling, self.limits) for inputs in work.inputs]
+
+    def _geometry(self, work: Work, tiling: Tiling) -> Geometry:
+        assert isinstance(work, Pass)
+        return Geometry(work, tiling, self.limits)
+
+    def _input_cycles(self, work: Work) -> float:
+        if isinstance(work, StepWork) or not work.inputs:
+            return 0.0
+        return fmean(input_cycles(work, inputs, self.limits) for inputs in work.inputs)
+
+    def _best_persistent(self, work: Pass) -> Tiling:
+        """Listing the tilings takes tenths of a second, so the answer is kept on disk."""
         entry = AutotuneCache("estimates", [asdict(work), asdict(self.limits), astuple(Costs())])
         if (known := entry.recall(lambda stored: Tiling(**stored))) and Geometry(work, known, self.limits).fits():
             return known
@@ -72,26 +116,32 @@ class Estimator:
         return best
 
     def cycles(self, work: Work, tiling: AnyTiling) -> float:
-        """Of one time step."""
+        """Of one time step of a layer. In a forward pass that includes the input's product."""
         if isinstance(tiling, StepTiling):
             assert isinstance(work, StepWork)
             return one_step.step_cycles(work, tiling, self.chip)
-        assert isinstance(work, Recurrence)
-        return cycles(Geometry(work, tiling, self.limits))
+        if isinstance(tiling, BatchTiling):
+            return fmean(one.cycles() for one in self._large(work, tiling))
+        return cycles(self._geometry(work, tiling)) + self._input_cycles(work)
 
     def against_library(self, works: Sequence[Work], tilings: Sequence[AnyTiling]) -> float:
-        """Our time over that of a library that launches kernels at every step. It is 0 for the one-step kernel."""
-        theirs = sum(library_cycles(work, self.limits) for work in works if isinstance(work, Recurrence))
-        return sum(map(self.cycles, works, tilings)) / theirs if theirs else 0.0
+        """Our loop's time over that of a library that launches kernels at every step, or 0 for the one-step kernel."""
+        theirs = sum(library_cycles(work, self.limits) for work in works if isinstance(work, Pass))
+        ours = sum(map(self.cycles, works, tilings)) - sum(map(self._input_cycles, works))
+        return ours / theirs if theirs else 0.0
 
     def group_rows(self, tiling: AnyTiling) -> int:
         """How many sequences a block works on."""
+        if isinstance(tiling, BatchTiling):
+            return tiling.rows * tiling.warpgroups
         return tiling.rows * (tiling.chunks if isinstance(tiling, Tiling) else 1)
 
     def cooperative_rows(self, work: Work, tiling: AnyTiling) -> int:
         """The batch size of the largest launch whose blocks must all run at once, or 0 if they need not."""
-        if isinstance(work, Recurrence) and isinstance(tiling, Tiling) and tiling.route == "global":
-            return Geometry(work, tiling, self.limits).resident_groups * self.group_rows(tiling)
+        if isinstance(tiling, BatchTiling):
+            return self._large(work, tiling)[0].resident_groups * self.group_rows(tiling)
+        if isinstance(tiling, Tiling) and tiling.route == "global":
+            return self._geometry(work, tiling).resident_groups * self.group_rows(tiling)
         return 0
 
     def compile(self, backend: Backend, work: Work, tiling: AnyTiling) -> None:
@@ -100,9 +150,11 @@ class Estimator:
         if isinstance(tiling, StepTiling):
             assert isinstance(work, StepWork)
             backend.compile(one_step.SOURCE, one_step.defines(work, tiling))
+        elif isinstance(tiling, BatchTiling):
+            for geometry in self._large(work, tiling):
+                backend.compile(large_batch.SOURCE, large_batch.defines(geometry))
         else:
-            assert isinstance(work, Recurrence)
-            backend.compile(launch.SOURCE, launch.defines(Geometry(work, tiling, self.limits)))
+            backend.compile(launch.SOURCE, launch.defines(self._geometry(work, tiling)))
 
     def make_op(self, setting: Setting[RNN], padded: bool, tilings: Sequence[AnyTiling]) -> Op:
         """`tilings` has one for each of `works`."""
@@ -114,11 +166,21 @@ class Estimator:
             assert isinstance(tiling, StepTiling)
             return StepKernel(backend, work, tiling)
 
-        def kernel(work: Recurrence) -> PersistentKernel:
-            tiling = chosen[work]
+        if is_one_step(setting):
+            return OneStepRnn(setting, step_kernel)
+        passes = {work.backward: (work, tiling) for work, tiling in chosen.items() if isinstance(work, Pass)}
+
+        def projecting(work: Recurrence, inputs: int) -> LargeBatchKernel | None:
+            if isinstance(tiling := passes[False][1], BatchTiling):
+                return LargeBatchKernel(backend, BatchGeometry(work, inputs, tiling, self.limits))
+            return None
+
+        def kernel(work: Recurrence) -> PassKernel:
+            planned, tiling = passes[work.backward]
+            if isinstance(tiling, BatchTiling):
+                return LargeBatchKernel(backend, self._large(planned, tiling)[0])
             assert isinstance(tiling, Tiling)
             return PersistentKernel(backend, Geometry(work, tiling, self.limits))
 
-        if is_one_step(setting):
-            return OneStepRnn(setting, step_kernel)
-        return PaddedRnn(setting, backend, lambda wide: CudaRnn(wide, kernel)) if padded else CudaRnn(setting, kernel)
+        make = partial(CudaRnn, kernel_for=kernel, projecting_for=projecting)
+        return PaddedRnn(setting, backend, make) if padded else make(setting)

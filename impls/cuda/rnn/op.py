@@ -41,6 +41,13 @@ def recurrences(setting: Setting[RNN]) -> list[Recurrence]:
     return [forward, replace(forward, backward=True)] if setting.training else [forward]
 
 
+def input_widths(setting: Setting[RNN]) -> list[int]:
+    """For each stacked layer, the width of the input that it multiplies, or 0 if it has no input kernel."""
+    shapes = setting.layer.weight_shapes(setting.input_shape)
+    names = [weight_prefix(depth, 0) + "input_kernel" for depth in range(setting.layer.num_layers)]
+    return [shapes[name][0] if name in shapes else 0 for name in names]
+
+
 def both_directions(layout: Layout, flat: Array, depth: int, layer: RNN) -> dict[str, Array]:
     """Each kind of weight as (directions * gates * hidden, inputs), or None where the layer lacks it."""
     views: dict[str, Array] = dict.fromkeys(KINDS)
@@ -76,12 +83,11 @@ class CudaRnn(StackedOp):
         super().__init__(setting)
         self.kernels = [kernel_for(work) for work in recurrences(setting)]
         self.layout = make_layout(self.layer, setting.input_shape)
-        self._projecting: dict[int, LargeBatchKernel] = {}
-        for depth in range(self.layer.num_layers):
-            inputs = setting.output_shape[2] if depth else setting.input_shape[2]
-            has_kernel = weight_prefix(depth, 0) + "input_kernel" in self.layout.slots
-            if has_kernel and (kernel := projecting_for(self.kernels[0].work, inputs)):
-                self._projecting[depth] = kernel
+        self._projecting = {
+            depth: kernel
+            for depth, inputs in enumerate(input_widths(setting))
+            if inputs and (kernel := projecting_for(self.kernels[0].work, inputs))
+        }
         self._all_project = len(self._projecting) == self.layer.num_layers
 
     def notes(self) -> Sequence[str]:

@@ -30,10 +30,10 @@ def rnn_refusal(layer: RNN, dtype: DType) -> Note | None:
     return Note("dtype", "Our RNN kernels have no fp64.", "Try impl=cudnn.") if dtype == "fp64" else None
 
 
-def make_rnn_op(setting: Setting[RNN], clusters: bool = True, large_batch: bool = False) -> Op:
+def make_rnn_op(setting: Setting[RNN], clusters: bool = True, large_batch: bool = True) -> Op:
     """Raises Unsupported. The first use of a shape compiles and times a few tilings.
 
-    With `large_batch`, those of the kernel in large_batch/ are timed too.
+    Without `large_batch`, those of the kernel in large_batch/ are left out.
     """
     backend, layer, (steps, batch, _) = setting.backend, setting.layer, setting.input_shape
     assert isinstance(backend, GpuBackend)

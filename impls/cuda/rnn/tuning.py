@@ -57,9 +57,9 @@ def with_scratch(backend: GpuBackend, buffers: Buffers, kernel: PassKernel) -> B
     return replace(buffers, **{name: backend.zeros(one.shape, one.kind) for name, one in kernel.scratch().items()})
 
 
-def trial_steps(work: Recurrence) -> int:
-    state = work.directions * work.batch * work.hidden
-    return max(2, min(TRIAL_STEPS, TRIAL_BYTES // (4 * (GATES[work.cell] + 3) * state)))
+def trial_steps(work: Recurrence, inputs: int = 0) -> int:
+    values = work.batch * ((GATES[work.cell] + 3) * work.directions * work.hidden + inputs)
+    return max(2, min(TRIAL_STEPS, TRIAL_BYTES // (4 * values)))
 
 
 def seconds_a_step(backend: GpuBackend, trials: Mapping[Key, list[Call]], steps: int) -> dict[Key, float]:

@@ -85,6 +85,37 @@ def test_a_large_layer_in_tf32_that_was_measured_to_win_stays_on_our_kernels():
     assert choice.find_runner(Planning("tf32"), RNN("lstm", 1024), (250, 100, 100), True, rivalled=True).path == "cuda"
 
 
+def large_batch_widths(runner):
+    return [int(note.split()[3]) for note in runner.notes() if "large-batch" in note]
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "widths"),
+    [
+        (RNN("lstm", 192, bidirectional=True), (62, 1503, 192), [192]),
+        (LSTM, (24, 1024, 48), [48]),
+        (RNN("lstm", 1024), (250, 100, 100), [104]),
+        (RNN("lstm", 128), (365, 256, 31), []),
+        (RNN("lstm", 128), (64, 512, 128), []),
+    ],
+)
+def test_the_large_batch_kernel_is_chosen_where_it_was_measured_to_win(device, layer, shape, widths):
+    assert large_batch_widths(choice.find_runner(device, layer, shape, True)) == widths
+
+
+def test_the_large_batch_kernel_is_verified_for_each_width_of_a_stack_and_left_for_a_small_batch(device):
+    stack = RNN("lstm", 256, num_layers=3)
+    assert large_batch_widths(choice.find_runner(device, stack, (24, 1024, 48), False)) == [48, 256]
+    assert {defines["INPUTS"] for defines in device.compiled} == {48, 256}
+    assert device.checks[0].network.layers[0].num_layers == 2
+    assert not large_batch_widths(choice.find_runner(device, stack, (24, 8, 48), False))
+
+
+def test_the_large_batch_kernel_is_not_chosen_if_one_layers_input_weights_do_not_fit(device):
+    layer, shape = RNN("lstm", 1024, num_layers=2), (250, 100, 104)
+    assert not large_batch_widths(choice.find_runner(device, layer, shape, True))
+
+
 def test_weights_that_do_not_fit_are_refused(device):
     with pytest.raises(Unsupported, match="hidden size 5000 in fp16 do not fit"):
         choice.find_runner(device, RNN("lstm", 5000), (5, 2, 8), False)

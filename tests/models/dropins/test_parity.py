@@ -51,3 +51,12 @@ def test_results_match_the_reference(framework, name, dtype, where):
         pytest.importorskip(framework)
         verdict = parity.verdict(framework, problem, where)
     assert verdict == (None, where != "cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("framework", "dtype"), [("torch", "tf32"), ("jax", "fp16")])
+@pytest.mark.parametrize("name", ["bigru-lengths", "lstm-mask"])
+def test_a_large_batch_matches_the_reference(framework, dtype, name):
+    pytest.importorskip(framework)
+    problem = Problem(networks(6, 804, 72, 392)[name], dtype, "forward_backward")
+    assert parity.verdict(framework, problem, "gpu") == (None, True)

@@ -24,9 +24,24 @@ PIECE_BYTES = 16
 LEAST_BATCH = 64
 """Sequences in both directions, below which wgmma's rows would be mostly empty."""
 
-L2_BYTES, L2_LATENCY, CELL_CYCLES = 40, 650, {2: 45, 4: 90}
-"""Estimates for an H100, which only rank the tilings: what a multiprocessor moves in a cycle, the cycles of one trip
-to L2, and the instructions of one cell by the size of a value."""
+
+@dataclass(frozen=True)
+class BatchCosts:
+    """Cycles on an H100, fitted to what `benchmarks/checks/large_batches.py --tilings 8` prints.
+
+    They typically miss a forward pass by a tenth, and a backward one by a third. A pair has one for each pass.
+    """
+
+    step: float = 620
+    window: tuple[float, float] = (143, 214)
+    unit_byte: float = 14.2
+    """The cells' formulas, which cost twice as much in tf32 as in 16 bits."""
+    stored_byte: float = 0.067
+    narrow_byte: float = 0.037
+    """More for each byte that is stored, where a lane's runs are 8 bytes long."""
+    exchanged_byte: tuple[float, float] = (0.0126, 0.125)
+    overlap: float = 0.5
+    """The share of its arithmetic that each further warpgroup hides behind the others'."""
 
 
 @dataclass(frozen=True)
@@ -114,20 +129,28 @@ class BatchGeometry:
             and self.plan is not None
         )
 
-    def cycles(self) -> float:
-        """Roughly, for a step. One warpgroup's phases come in turn, and several warpgroups' overlap."""
+    def cycles(self, costs: BatchCosts = BatchCosts()) -> float:
+        """Roughly, for a step. The warpgroups' arithmetic partly overlaps, and their traffic does not."""
+        assert self.plan
         tiling, work, pieces = self.tiling, self.work, self.input_pieces + self.pieces
-        multiplying = pieces * max(self.gates * tiling.units, 32) / 2
-        stepping = tiling.units / 2 * CELL_CYCLES[self.item]
-        arrays = (self.gates + 2) * (work.training + work.backward) + self.gates * (not self.inputs)
-        moving = tiling.rows * (32 * pieces * (1 + work.backward) + arrays * tiling.units * self.item) / L2_BYTES
-        alone = 2 * L2_LATENCY + max(multiplying, moving) + stepping
-        together = tiling.warpgroups * max(multiplying, moving, stepping)
-        return divide_up(self.groups, self.resident_groups) * float((alone**2 + together**2) ** 0.5)
+        span = tiling.units * self.item
+        windows = divide_up(self.pieces, self.plan.window) + divide_up(self.input_pieces, self.plan.window)
+        waiting = costs.step + costs.window[work.backward] * windows
+        arithmetic = pieces * max(self.gates * tiling.units, 32) / 2 + costs.unit_byte * span
+        arrays = (self.gates + 2) * (work.training + work.backward) + self.gates * (not (self.inputs or work.backward))
+        stored = arrays * span * (costs.stored_byte + costs.narrow_byte * (self._runs * 32 > span))
+        traffic = tiling.rows * (stored + 32 * pieces * costs.exchanged_byte[work.backward])
+        busy = tiling.warpgroups * (arithmetic + traffic) - (tiling.warpgroups - 1) * costs.overlap * arithmetic
+        return divide_up(self.groups, self.resident_groups) * (waiting + busy)
 
 
 def geometries(work: Recurrence, inputs: int, limits: Limits) -> Iterator[BatchGeometry]:
-    """All that fit. Each spreads the batch evenly over the groups that can run at once, in the fewest launches."""
+    """All that fit, or none for a small batch.
+
+    Each spreads the batch evenly over the groups that can run at once, in the fewest launches.
+    """
+    if work.batch * work.directions < LEAST_BATCH:
+        return
     for units, warpgroups in product(UNITS, range(1, MAX_WARPGROUPS + 1)):
         full = BatchGeometry(work, inputs, BatchTiling(units, warpgroups, ROWS), limits)
         if full.fits():
@@ -137,7 +160,5 @@ def geometries(work: Recurrence, inputs: int, limits: Limits) -> Iterator[BatchG
 
 
 def shortlist(work: Recurrence, inputs: int, limits: Limits, count: int) -> list[BatchGeometry]:
-    """The most promising, or none for a small batch."""
-    if work.batch * work.directions < LEAST_BATCH:
-        return []
+    """The most promising."""
     return sorted(geometries(work, inputs, limits), key=BatchGeometry.cycles)[:count]

@@ -21,26 +21,34 @@ from layerbench.impls.tuning.ranking import Ranking
 CANDIDATES = 4
 
 
+def _replayed(backend: GpuBackend, calls: list[Call]) -> list[Call]:
+    """As a warm graph. The host can take as long to call cuBLAS as a small layer's whole trial takes to run."""
+    backend.device_seconds(calls)
+    replay = [backend.capture(calls)]
+    backend.device_seconds(replay)
+    return replay
+
+
 def time_against_other(
     work: Recurrence, inputs: int, limits: Limits, geometries: list[BatchGeometry]
 ) -> dict[BatchTiling | None, float]:
     """Seconds for a step of each. Under None is what runs otherwise, which with `inputs` includes cuBLAS's product."""
-    backend, steps = GpuBackend(work.dtype, 0), trial_steps(work)
+    backend, steps = GpuBackend(work.dtype, 0), trial_steps(work, inputs)
     compile_all(backend, SOURCE, [defines(geometry) for geometry in geometries])
     shared, width = trial_buffers(backend, work, steps), work.directions * GATES[work.cell] * work.hidden
     buffers = partial(with_scratch, backend, shared)
     x, weights = backend.zeros((steps, work.batch, inputs)), backend.zeros((width, inputs))
     other = fastest_kernel(backend, work, limits) if inputs else tuned_kernel(backend, work, limits)
     projection = [backend.matmul(shared.gates.reshape(-1, width), rows(x), weights.T)] if inputs else []
-    trials: dict[BatchTiling | None, list[Call]] = {None: [*projection, *other.run(steps, buffers(other))]}
-    backend.device_seconds(trials[None])
+    trials: dict[BatchTiling | None, list[Call]] = {
+        None: _replayed(backend, [*projection, *other.run(steps, buffers(other))])
+    }
     ranking: Ranking[BatchTiling] = Ranking()
     for geometry in geometries:
         with ranking.trying(geometry.tiling):
             kernel = LargeBatchKernel(backend, geometry)
-            calls = list(kernel.run_from(x, weights, buffers(kernel)) if inputs else kernel.run(steps, buffers(kernel)))
-            backend.device_seconds(calls)
-            trials[geometry.tiling] = calls
+            calls = kernel.run_from(x, weights, buffers(kernel)) if inputs else kernel.run(steps, buffers(kernel))
+            trials[geometry.tiling] = _replayed(backend, list(calls))
     for note in ranking.failure_notes(lambda tiling: f"the RNN kernel's {tiling}"):
         warn_left_out(note)
     return seconds_a_step(backend, trials, steps)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 pytest.importorskip("cupy")
 
 from layerbench.impls.base import Problem
+from layerbench.impls.cuda.rnn.estimator import Estimator
 from layerbench.impls.cuda.rnn.large_batch import tuning
 from layerbench.impls.cuda.rnn.large_batch.launch import SOURCE, LargeBatchKernel, defines
 from layerbench.impls.cuda.rnn.large_batch.tiling import BatchGeometry, BatchTiling, Plan, geometries, shortlist
@@ -117,6 +118,18 @@ def test_inference_in_pieces_matches_the_reference(monkeypatch):
 
 
 @needs_compiler
+@pytest.mark.parametrize("mode", ["forward", "forward_backward"])
+def test_the_estimators_op_matches_the_reference_in_a_padded_stack(mode):
+    problem = Problem(Network((4, 5, 5), (RNN("lstm", 13, 2, **BOTH),), (4, 1, 3, 2, 4)), "fp16", mode)
+    tilings = [BatchTiling(16, 1, 4), Tiling("local", 1, 1, 16, 4, 1, 1, 1)][: 1 + problem.training]
+    engine = emulated_engine(problem, partial(Estimator(SMALL, None).make_op, padded=True, tilings=tilings))
+    assert [note.split(":")[0] for note in engine.notes() if "large-batch" in note] == [
+        f"Forward kernel for {inputs} inputs" for inputs in (8, 32)
+    ]
+    assert failure(engine, problem) is None
+
+
+@needs_compiler
 def test_the_tag_does_not_turn_a_nan_into_a_number():
     """The first unit's last bit carries the tag. Rounding it away would carry a NaN of all ones over into zero."""
     problem = problem_of("one gate")
@@ -135,11 +148,13 @@ def test_the_tuner_keeps_the_faster_kernel_and_remembers_it(wins, monkeypatch, t
 
     def seconds_a_step(backend, trials, steps):
         timed.append(list(trials))
+        # Each is one graph, or the host's time to call cuBLAS would count against the other kernel.
+        assert all(len(calls) == 1 for calls in trials.values())
         return {tiling: 1.0 if (tiling is None) == wins else 0.5 for tiling in trials}
 
     monkeypatch.setattr(EmulatedBackend, "compile", lambda *_: None)
     stand_ins = {"GpuBackend": EmulatedBackend, "gpu_identity": list, "seconds_a_step": seconds_a_step}
-    stand_ins |= {"CANDIDATES": 1, "trial_steps": lambda _: 2}
+    stand_ins |= {"CANDIDATES": 1, "trial_steps": lambda *_: 2}
     monkeypatch.setattr(
         f"{tuning.tuned_kernel.__module__}.choose_tiling", lambda *_: Tiling("local", 1, 1, 8, 8, 1, 1, 1)
     )

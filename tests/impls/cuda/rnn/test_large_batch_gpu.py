@@ -1,7 +1,6 @@
 """The large-batch kernel on a Hopper GPU: real sizes, repeatability, and the tuner's choice."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
@@ -70,5 +69,5 @@ def test_its_bounds_hold_at_length_2000(dtype):
 @pytest.mark.parametrize("mode", ["forward", "forward_backward"])
 def test_the_tuners_choice_for_a_padded_layer_matches_the_reference(mode):
     problem = replace(problem_of(RNN("lstm", 250), 24, 1024, "fp16", inputs=45), mode=mode)
-    prepared = Engine(problem, partial(make_rnn_op, large_batch=True), graph=True)
+    prepared = Engine(problem, make_rnn_op, graph=True)
     assert verify(prepared, problem, make_test_data(problem, xp=cupy)).failure is None

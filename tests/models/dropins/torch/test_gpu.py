@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
+from layerbench.impls.cuda.rnn.large_batch.launch import LargeBatchKernel
 from layerbench.models.dropins import gpu, runner
 from layerbench.models.dropins.torch import decision
 from layerbench.torch import GRU, LSTM, RNN, accelerate
@@ -235,6 +236,27 @@ def test_the_cost_models_kernels_take_any_batch_size_and_repeat_bit_for_bit(kind
         with torch.no_grad():
             assert_close(flatten(module(x[:1])), flatten(twin_of(module)(x[:1].cpu().double())), "fp16")
         assert module.last_choice.paths
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_large_batch_runs_on_the_large_batch_kernel_at_any_size(compiled, monkeypatch):
+    if torch.cuda.get_device_capability()[0] != 9:
+        pytest.skip("this GPU has no wgmma")
+    widths, run_from = set(), LargeBatchKernel.run_from
+    monkeypatch.setattr(LargeBatchKernel, "run_from", lambda *given: widths.add(given[0].inputs) or run_from(*given))
+    torch.compiler.reset()
+    module = LSTM(40 + 8 * compiled, 256, 2, device="cuda", dtype=torch.float16)
+    run = WithFlags(module, torch.compile(lambda x, hx: module(x, hx), fullgraph=True)) if compiled else module
+    twin = twin_of(module)
+    for steps, batch in [(5, 1024), (1, 1301), (3, 601)]:
+        x, states = draw(steps, batch, module.input_size), [draw(2, batch, 256) for _ in "hc"]
+        got = results(run, x, states)
+        assert_close(got, results(twin, x.cpu().double(), [one.cpu().double() for one in states]), "fp16")
+        # Often enough that a pass is replayed from a graph.
+        assert all(all(map(torch.equal, got, results(run, x, states))) for _ in range(8))
+        with torch.no_grad():
+            assert_close(flatten(module(x)), flatten(twin(x.cpu().double())), "fp16")
+    assert widths == {module.input_size, 256}
 
 
 @pytest.mark.parametrize("options", [{}, {"dynamic": True}, {"mode": "reduce-overhead"}], ids=str)
