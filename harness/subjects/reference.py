@@ -39,6 +39,8 @@ LOOSE = 0.1
 PATTERNS: dict[DType, int] = {"fp64": 1, "fp32": 1, "tf32": 4, "fp16": 4, "bf16": 4}
 """How many patterns of perturbation are tried. In the narrow types one is about as large as real rounding, and so may
 miss a kink that an honest variant crosses."""
+NUDGE = 3e-4
+"""A relative change in the inputs that survives fp32's rounding, but moves a smooth function by under fp16's bound."""
 FILL, FILL_GAP = -9e3, 100.0
 """A mask's fill value is below the first, as -1e4 is in any type, and this many times as large as all other values."""
 SAME_RESULTS = Note(
@@ -98,9 +100,26 @@ class _Reference:
         if any((abs(one) == np.finfo(np.float64).max).any() for one in answer.values() if one.dtype == np.float64):
             raise ValueError("it then returns that type's largest value")
         # Only for the first inputs, which need the stock variant's answer anyway.
-        stock = self.stock(inputs) if self._stock.recipe.dtype == own and self._last_stock is None else {}
-        if any(name in answer and one.shape != answer[name].shape for name, one in stock.items()):
+        if self._last_stock is not None or not (stock := self.stock(inputs)):
+            return
+        if self._stock.recipe.dtype == own and any(one.shape != answer.get(k, one).shape for k, one in stock.items()):
             raise ValueError("its results then have other shapes")
+        if not _alike(_outputs(answer), stock, "bf16") and self._differs_steadily(answer, inputs):
+            raise ValueError("its results then differ by more than rounding explains")
+
+    def _differs_steadily(self, answer: Arrays, inputs: Arrays) -> bool:
+        """Whether the subject's own type gives another answer, which smoothly follows a small change in its inputs.
+
+        Seeded noise and the signs of eigenvectors do. An ill-conditioned function does not, and float64 is right.
+        """
+        own = replace(self._stock, recipe=replace(self._stock.recipe, dtype=self._stock.recipe.own_dtype))
+        with suppress(Exception):
+            first = _outputs(_answer(Runner(own, self._bundle), inputs))
+            moved = self._moved(own, inputs, 0, NUDGE)
+            # Results that do not move at all may have lost every digit to cancellation.
+            follows = _alike(first, moved, "fp16") and any((one != moved[name]).any() for name, one in first.items())
+            return follows and not _alike(_outputs(answer), first, "bf16")
+        return False
 
     def twice(self, inputs: Arrays) -> tuple[dict[str, HostArray], dict[str, HostArray]]:
         """A fresh copy's first and second answers, in the type that `exact` has settled on."""
@@ -129,14 +148,21 @@ class _Reference:
         dtype = self._stock.recipe.dtype
         size = BOUNDS[dtype] / STEPS_IN_BOUND
         for pattern, sign in product(range(PATTERNS[dtype]), (1, -1)):
+            yield self._moved(self._wide, inputs, pattern, sign * size)
 
-            def factors(name: str, shape: tuple[int, ...], at: int = pattern, step: float = sign * size) -> HostArray:
-                return np.asarray(1 + step * noise(self._stock.seed + at, name, shape).astype(np.float64))
+    def _moved(self, problem: SubjectProblem, inputs: Arrays, pattern: int, step: float) -> dict[str, HostArray]:
+        def factors(name: str, shape: tuple[int, ...]) -> HostArray:
+            return np.asarray(1 + step * noise(problem.seed + pattern, name, shape).astype(np.float64))
 
-            runner = Runner(self._wide, self._bundle)
-            runner.adapter.perturb(runner.parameters, factors)
-            moved = {name: x * factors(name, x.shape) if x.dtype.kind in "fc" else x for name, x in inputs.items()}
-            yield _answer(runner, moved)
+        runner = Runner(problem, self._bundle)
+        runner.adapter.perturb(runner.parameters, factors)
+        moved = {name: x * factors(name, x.shape) if x.dtype.kind in "fc" else x for name, x in inputs.items()}
+        return _answer(runner, moved)
+
+
+def _outputs(results: Arrays) -> Arrays:
+    """Those that are floats. Integers and gradients can jump when an input is moved a little."""
+    return {name: one for name, one in results.items() if one.dtype.kind == "f" and not name.startswith((GRAD, KEPT))}
 
 
 def _fills(results: Arrays) -> dict[str, HostArray]:

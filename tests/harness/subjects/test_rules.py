@@ -58,6 +58,29 @@ def test_a_function_of_a_floats_bits_is_its_own_reference(tmp_path):
     assert note_codes(tmp_path, rivals, X) == {"reference_type"}
 
 
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+def test_seeded_noise_that_float64_draws_otherwise_does_not_widen_the_tolerance(dtype, tmp_path):
+    def noise(x):
+        return np.random.default_rng(0).random(x.shape, np.float64 if x.dtype == np.float64 else np.float32)
+
+    rivals = {
+        "stock": lambda x: x + noise(x).astype(x.dtype),
+        "honest": lambda x: noise(x).astype(x.dtype) + x,
+        "none": lambda x: x + 0.5,
+    }
+    assert set(failures(tmp_path, rivals, X, keys=[f"dtype={dtype}"])) == {"none"}
+
+
+@pytest.mark.parametrize("axis", [0, None])
+@pytest.mark.parametrize("mean", [700, 2000, 10**5])
+def test_an_ill_conditioned_function_is_still_held_to_float64(mean, axis, tmp_path):
+    def variance(x):
+        return np.square(x + mean).mean(axis) - np.square((x + mean).mean(axis))
+
+    assert not failures(tmp_path, {"stock": variance, "exact": lambda x: x.var(axis)}, X)
+    assert "reference_type" not in note_codes(tmp_path, variance, X)
+
+
 def test_an_input_may_hold_nan(tmp_path):
     rivals = {"stock": lambda x: np.nansum(x, 0), "mine": lambda x: np.nan_to_num(x).sum(0)}
     assert not failures(tmp_path, rivals, np.where(X > 1, np.nan, X))
