@@ -17,6 +17,8 @@ from typing import Any
 
 OWN, INSTALLED, ORIGINAL = "own", "installed", "original"
 """Where a logged file is: in the side's copy, outside the repository, or in the user's working tree itself."""
+NAMESPACE = "namespace"
+"""A logged folder of a namespace package, which has no file of its own."""
 LIBRARIES = {"site-packages", "dist-packages"}
 
 
@@ -74,6 +76,9 @@ class OwnCopy:
         found = (finder.find_spec(name, path, target) for finder in finders if hasattr(finder, "find_spec"))
         spec = next(filter(None, found), None)
         if not (spec and spec.origin and spec.has_location):
+            if spec and path is None:
+                for folder in self._all_moved(list(spec.submodule_search_locations or ())):
+                    self.note(NAMESPACE, name, str(folder))
             return spec
         own = self._roots if path is None else list(filter(self.is_own, path))
         if not own:

@@ -6,37 +6,47 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from layerbench.harness.errors import UsageError
-from layerbench.harness.gate.import_hook import INSTALLED, ORIGINAL, OWN
+from layerbench.harness.gate.import_hook import INSTALLED, NAMESPACE, ORIGINAL, OWN
 from layerbench.harness.gate.side import Side
 from layerbench.harness.gate.trees import ALIKE, COMPILED_SOURCES, Tree, likeness
 from layerbench.harness.records.provenance import file_hash
 
 MAX_NAMED = 4
+DOCS = (".md", ".rst")
 REBUILD = 'Give the command that builds it, as in --build "python setup.py build_ext --inplace".'
 
 
 @dataclass(frozen=True)
 class Imports:
-    """What one side imported: its `own` files by their names in the repository, and the others by module."""
+    """What one side imported: its `own` files by their names in the repository, and the others by module.
+
+    `namespaces` are the folders of its namespace packages, in the copy or outside it.
+    """
 
     side: Side
     own: set[str]
     installed: dict[str, Path]
     original: dict[str, Path]
+    namespaces: set[Path]
 
     @classmethod
     def of(cls, side: Side) -> "Imports":
         lines = set(side.import_log.read_text().splitlines()) if side.import_log.exists() else set()
         found: dict[str, dict[str, Path]] = {OWN: {}, INSTALLED: {}, ORIGINAL: {}}
+        namespaces = set()
         for kind, name, path in map(json.loads, sorted(lines)):
-            found[kind][name] = Path(path)
+            if kind == NAMESPACE:
+                namespaces.add(Path(path))
+            else:
+                found[kind][name] = Path(path)
         paths = list(found[OWN].values())
         if side.benchmarks.path:
             paths.append(side.tree.own(side.benchmarks.path))
         inside = [path for path in paths if path.is_relative_to(side.tree.path)]
         # A link within the repository, such as one to a package, leads to the name that git knows.
         real = [path.resolve() if path.resolve().is_relative_to(side.tree.path) else path for path in inside]
-        return cls(side, {str(path.relative_to(side.tree.path)) for path in real}, found[INSTALLED], found[ORIGINAL])
+        own = {str(path.relative_to(side.tree.path)) for path in real}
+        return cls(side, own, found[INSTALLED], found[ORIGINAL], namespaces)
 
     def among(self, names: Collection[str]) -> list[str]:
         """Those of its own files that have one of these names, or lie in a folder that does."""
@@ -52,27 +62,30 @@ def _some(names: Collection[str]) -> str:
 
 
 def _installed_twins(imports: Imports, changed: Collection[str]) -> Iterator[tuple[str, Path]]:
-    """Each changed file of which the side imported an installed copy, with that copy."""
+    """Each changed file, of code or data, of which the side imported an installed copy, with that copy."""
     tree = imports.side.tree.path
-    places = {name: path.parent if path.stem == "__init__" else path for name, path in imports.installed.items()}
-    by_name = {place.name: place for module, place in places.items() if "." not in module}
-    for name in sorted(name for name in changed if name.endswith(".py") and name not in imports.own):
+    modules = [path for module, path in imports.installed.items() if "." not in module]
+    places = [path.parent if path.stem == "__init__" else path for path in modules]
+    places += sorted(folder for folder in imports.namespaces if not folder.is_relative_to(tree))
+    for name in sorted(name for name in changed if not name.endswith(DOCS) and name not in imports.own):
         parts = Path(name).parts
-        for index in (index for index, part in enumerate(parts) if part in by_name):
-            twin = by_name[parts[index]].joinpath(*parts[index + 1 :])
-            is_subpackage = tree.joinpath(*parts[:index], "__init__.py").exists()
-            if not is_subpackage and likeness(tree / name, twin) >= ALIKE:
+        for index, place in ((i, place) for place in places for i, part in enumerate(parts) if part == place.name):
+            twin, above = place.joinpath(*parts[index + 1 :]), tree.joinpath(*parts[:index])
+            is_other = (above / "__init__.py").exists() or above / place.name in imports.namespaces
+            if not is_other and twin.is_file() and likeness(tree / name, twin) >= ALIKE:
                 yield name, twin
 
 
 def _refuse_moved_code(base: Imports, work: Tree, changed: Collection[str]) -> None:
-    """A module that was moved along with the benchmarks is borrowed with them, and a change to it would be missed."""
+    """A module that was moved or renamed is borrowed with new benchmarks, and a change to it would be missed."""
     tree, benchmarks = base.side.tree, base.side.benchmarks.path
     gone = sorted(name for name in changed if name.endswith(".py") and not (work.path / name).exists())
     for name in base.among(tree.borrowed):
-        for old in (old for old in gone if Path(old).name == Path(name).name):
+        for old in gone:
             first, second = tree.path / old, tree.path / name
-            is_changed = likeness(first, second) >= ALIKE and first.read_bytes() != second.read_bytes()
+            # Under another name, a short file would be like any that has the same imports.
+            is_alike = likeness(first, second, of_longer=first.name != second.name) >= ALIKE
+            is_changed = is_alike and first.read_bytes() != second.read_bytes()
             if is_changed and not (benchmarks and second == tree.own(benchmarks)):
                 raise UsageError(
                     f"{old} has moved to {name} and changed, but both sides would run the new file. "
@@ -96,7 +109,7 @@ def refuse_shared_code(imports: Imports, changed: Collection[str]) -> None:
     for name, twin in _installed_twins(imports, changed):
         raise UsageError(
             f"{name} has changed, but {imports.side.name} imported {twin}, so both sides would run the same file. "
-            "Install your package with pip install -e, or put the folder that holds it on PYTHONPATH."
+            "Install the package from this working tree with pip install -e, or put its parent folder on PYTHONPATH."
         )
     sources = [name for name in changed if name.endswith(COMPILED_SOURCES)]
     if sources and (binaries := _shared_binaries(imports)):

@@ -46,11 +46,11 @@ def _is_large(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > LARGE_FILE_BYTES
 
 
-def likeness(first: Path, second: Path) -> float:
-    """The share of the shorter file's lines that the other has too."""
+def likeness(first: Path, second: Path, of_longer: bool = False) -> float:
+    """The share of the shorter file's lines, or of the longer's, that the other has too."""
     with suppress(OSError, ZeroDivisionError):
         one, other = ({line for line in path.read_bytes().splitlines() if line.strip()} for path in (first, second))
-        return len(one & other) / min(len(one), len(other))
+        return len(one & other) / (max if of_longer else min)(len(one), len(other))
     return 0.0
 
 

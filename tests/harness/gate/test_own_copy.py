@@ -112,25 +112,50 @@ def test_a_module_that_only_the_working_tree_has_is_not_found_on_the_base(reposi
 
 
 @pytest.mark.parametrize("value", ["old", "new"])
-def test_a_module_that_the_base_borrows_from_its_new_folder_is_refused_if_it_changed(repository, value):
-    repository.commit({"old/ops.py": OPS.format("old")})
+@pytest.mark.parametrize("old", ["old/ops.py", "perf/kernels.py"])
+def test_a_moved_or_renamed_module_that_the_base_borrows_is_refused_if_it_changed(repository, old, value):
+    repository.commit({old: OPS.format("old"), "old/stub.py": "def unchanged():"})
+    repository.write({"old/stub.py": None})
     bench = "import os, sys\nsys.path.insert(0, os.path.abspath('perf'))\nimport ops\nprint(ops.VALUE)"
-    repository.write({"old/ops.py": None, "perf/ops.py": OPS.format(value), "perf/bench.py": bench})
+    repository.write({old: None, "perf/ops.py": OPS.format(value), "perf/bench.py": bench})
     _, sides, changed = run_sides(repository, borrowed=[repository.root / "perf"])
     if value == "old":
         assert "taken from the working tree for both: perf/bench.py, perf/ops.py" in prove(sides, changed)[1]
     else:
-        with pytest.raises(UsageError, match=r"old/ops\.py has moved to perf/ops\.py and changed"):
+        with pytest.raises(UsageError, match=f"{old} has moved to perf/ops.py and changed"):
             prove(sides, changed)
 
 
-def test_an_installed_copy_that_cannot_be_replaced_is_refused(repository):
-    change(repository, "lib/mine")
+@pytest.mark.parametrize("is_namespace", [False, True])
+def test_an_installed_copy_that_cannot_be_replaced_is_refused(repository, is_namespace):
+    change(repository, "lib/mine", is_namespace=is_namespace)
     install(repository, "copy", "lib/mine")
     printed, sides, changed = run_sides(repository)
     assert printed == ["installed", "installed"]
     with pytest.raises(UsageError, match=r"lib/mine/ops.py has changed, but main imported .*site-packages/mine/ops.py"):
         prove(sides, changed)
+
+
+@pytest.mark.parametrize("name", ["tiles.json", "README.md"])
+def test_an_installed_copy_is_refused_for_a_change_to_its_data_but_not_to_its_docs(repository, name):
+    files = {"lib/mine/__init__.py": "", "lib/mine/ops.py": OPS.format("old"), f"lib/mine/{name}": "16"}
+    repository.commit(files | {"perf/bench.py": BENCH})
+    install(repository, "copy", "lib/mine")
+    repository.write({f"lib/mine/{name}": "32"})
+    _, sides, changed = run_sides(repository)
+    if name == "README.md":
+        assert "None of them has changed" in prove(sides, changed)[0]
+    else:
+        with pytest.raises(UsageError, match=r"lib/mine/tiles\.json has changed, but main imported"):
+            prove(sides, changed)
+
+
+def test_an_unused_module_of_a_namespace_package_may_change_though_it_is_installed_too(repository):
+    repository.write({"src/mine/unused.py": OPS.format("old")})
+    change(repository, "src/mine", is_namespace=True)
+    install(repository, "copy", "src/mine")
+    repository.write({"src/mine/unused.py": OPS.format("new")})
+    assert "Changed: src/mine/ops.py." in prove(*run_sides(repository)[1:])[0]
 
 
 def test_a_library_is_not_taken_for_a_changed_folder_of_the_same_name(repository):
