@@ -181,6 +181,17 @@ PARTS = (
         baseline="cudnn",
     ),
     StudyPart(
+        "real_rnns",
+        "RNNs from public projects",
+        "auto against the best of cuDNN on 16 RNNs from speech, forecasting and reinforcement learning, in tf32 and "
+        "fp16. Our kernels were tuned on these shapes too.",
+        commands=("sweep=real_rnns",),
+        processes=2,
+        pace_s=0.9,
+        scored=("time", "memory"),
+        baseline="cudnn",
+    ),
+    StudyPart(
         "deepbench_rnn",
         "DeepBench's RNNs",
         "The forward pass of each RNN in DeepBench's training list, in fp16 and with no input projection. "
