@@ -19,10 +19,12 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 from layerbench.impls.base import Unsupported
+from layerbench.impls.cuda.rnn.large_batch.tiling import BatchTiling
 from layerbench.models.dropins import runner
 from layerbench.models.dropins.torch import decision, passes, precision
 from layerbench.torch import GRU, LSTM, RNN, accelerate
 from support.drop_in import assert_close, assert_matches_torch, flatten, results, twin_of
+from support.emulated_device import OneTiling
 from support.emulator import needs_compiler
 
 pytestmark = [needs_compiler, pytest.mark.xdist_group("drop-in"), pytest.mark.usefixtures("devices")]
@@ -420,3 +422,18 @@ def test_an_accelerated_model_trains_as_it_did():
         return curve
 
     assert_close(losses(accelerate), losses(lambda module: module))
+
+
+def test_the_large_batch_kernel_follows_the_modules_sizes_in_training_and_inference(new_devices, monkeypatch):
+    usual = OneTiling.best
+    monkeypatch.setattr(
+        OneTiling, "best", lambda self, work: usual(self, work) if work.backward else BatchTiling(16, 1, 4)
+    )
+    module = LSTM(8, 16, 2, dtype=torch.float16)
+    for steps, batch in [(3, 5), (2, 9)]:
+        x, states = torch.randn(steps, batch, 8).half(), [one.half() for one in states_for(module, batch)]
+        assert_matches_torch(module, x, states, "fp16")
+        with torch.no_grad():
+            assert_close(flatten(module(x)), flatten(twin_of(module)(x.double())), "fp16")
+    plans = module._plans.assigned.values()
+    assert all("large-batch" in plan.stack.ops[0].runner.notes()[0] for plan in plans) and len(plans) >= 2
