@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import re
-from collections import defaultdict
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from layerbench.harness.subjects.adapters.base import Input
@@ -35,12 +36,23 @@ def leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield from leaves(branch, _child(path, key))
 
 
+def _mapping_like(tree: Any, items: dict[Any, Any]) -> Any:
+    """A subclass of dict may have a constructor that takes other arguments, and attributes beside its items."""
+    if isinstance(tree, dict | UserDict) and not getattr(tree, "__dict__", {}).keys() & items.keys():
+        with suppress(Exception):  # It may be frozen.
+            own = copy.copy(tree)
+            for key, branch in items.items():
+                own[key] = branch
+            return own
+    return type(tree)(items)
+
+
 def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str) -> Any:
     """The same containers, with each leaf replaced by `change(name, leaf)`."""
     kind: Any = type(tree)
     if isinstance(tree, Mapping):
         items = {key: map_leaves(change, branch, _child(path, key)) for key, branch in tree.items()}
-        return kind(tree.default_factory, items) if isinstance(tree, defaultdict) else kind(items)
+        return _mapping_like(tree, items)
     # One that can be called is a model, as a Linen module is, and its parts may refer back to it.
     if _is_record(tree) and not callable(tree):
         record = copy.copy(tree)

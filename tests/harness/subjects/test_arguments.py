@@ -168,3 +168,20 @@ def test_only_a_subject_that_has_a_pytree_brings_jax_to_its_workers():
     node = jax.tree_util.register_dataclass(make_dataclass("N", ["value"]))
     assert b"adapters.jax" in pickle_model(lambda x: node(x))[0]
     assert b"adapters.jax" not in pickle_model(lambda x: {"N": x})[0]
+
+
+def test_a_subclass_of_dict_keeps_its_attributes_whatever_its_constructor_takes(tmp_path):
+    class Batch(dict):
+        def __init__(self, x, scale):
+            super().__init__(x=x)
+            self.scale = scale
+
+    class Attributes(dict):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.__dict__ = self
+
+    batch, subject = Batch(X, 3), {"stock": lambda batch, other: batch.scale * batch["x"] + other.x}
+    ((_, data, failure),) = checked(cases_of(tmp_path, subject, batch, Attributes({"x": X + 1})))
+    assert failure is None and batch["x"] is X
+    assert data.expected["y"] == pytest.approx((4 * X + 1).numpy(), abs=1e-5)
