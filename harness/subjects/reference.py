@@ -1,15 +1,17 @@
 """What is right for a subject, and how far from it an honest variant may be. docs/race.md gives the rules."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from layerbench.harness.errors import first_line, root_cause
-from layerbench.harness.subjects.adapters.base import TYPE_NAMES
+from layerbench.harness.subjects.adapters.base import TYPE_NAMES, Input
 from layerbench.harness.subjects.bundle import Bundle, read_bundle
 from layerbench.harness.subjects.inputs import held, varied
 from layerbench.harness.subjects.runner import (
@@ -23,6 +25,7 @@ from layerbench.harness.subjects.runner import (
     not_finite,
     with_unmasked,
 )
+from layerbench.harness.subjects.trees import map_leaves
 from layerbench.impls.base import GRAD, Arrays, Unsupported
 from layerbench.impls.dtypes import DType, HostArray
 from layerbench.impls.failures import is_out_of_memory
@@ -70,8 +73,19 @@ class _Reference:
         self.unread = list[str]()
         self._last_stock: tuple[Arrays, dict[str, HostArray]] | None = None
 
+    def _runner(self, problem: SubjectProblem) -> Runner:
+        """With its own copy of each object among the inputs, which a call may change, as it does a cache of keys."""
+        copies: dict[int, Any] = {}
+
+        def own(_: str, leaf: Any) -> Any:
+            with suppress(Exception):
+                return leaf if isinstance(leaf, Input) else copy.deepcopy(leaf, copies)
+            return leaf
+
+        return Runner(problem, replace(self._bundle, call=map_leaves(own, self._bundle.call, "x")))
+
     def _run(self, problem: SubjectProblem, inputs: Arrays) -> dict[str, HostArray]:
-        answer = _answer(runner := Runner(problem, self._bundle), inputs)
+        answer = _answer(runner := self._runner(problem), inputs)
         self.unread = runner.unread_outputs()
         return answer
 
@@ -114,7 +128,7 @@ class _Reference:
         """
         own = replace(self._stock, recipe=replace(self._stock.recipe, dtype=self._stock.recipe.own_dtype))
         with suppress(Exception):
-            first = _outputs(_answer(Runner(own, self._bundle), inputs))
+            first = _outputs(_answer(self._runner(own), inputs))
             moved = self._moved(own, inputs, 0, NUDGE)
             # Results that do not move at all may have lost every digit to cancellation.
             follows = _alike(first, moved, "fp16") and any((one != moved[name]).any() for name, one in first.items())
@@ -123,7 +137,7 @@ class _Reference:
 
     def twice(self, inputs: Arrays) -> tuple[dict[str, HostArray], dict[str, HostArray]]:
         """A fresh copy's first and second answers, in the type that `exact` has settled on."""
-        runner = Runner(self._wide, self._bundle)
+        runner = self._runner(self._wide)
         return _answer(runner, inputs), _answer(runner, inputs)
 
     @property
@@ -154,7 +168,7 @@ class _Reference:
         def factors(name: str, shape: tuple[int, ...]) -> HostArray:
             return np.asarray(1 + step * noise(problem.seed + pattern, name, shape).astype(np.float64))
 
-        runner = Runner(problem, self._bundle)
+        runner = self._runner(problem)
         runner.adapter.perturb(runner.parameters, factors)
         moved = {name: x * factors(name, x.shape) if x.dtype.kind in "fc" else x for name, x in inputs.items()}
         return _answer(runner, moved)
@@ -268,7 +282,8 @@ def _check_usable(reference: _Reference, answer: Arrays, inputs: Arrays) -> None
         raise Unsupported(Note("random", "It gives other results at each call, so none can be verified.", advice))
     if _alike(answer, again, reference.precision) and not _alike(again, second, reference.precision):
         cause = "It keeps a state: a second call on the same inputs gives other results, so no time can be verified."
-        raise Unsupported(Note("state", cause, "Pass its state as an input, or call eval() on the model."))
+        advice = "Pass its state as plain arrays that it leaves as they are, or call eval() on the model."
+        raise Unsupported(Note("state", cause, advice))
 
 
 def _first_answer(reference: _Reference, example: Arrays, problem: SubjectProblem) -> Arrays:

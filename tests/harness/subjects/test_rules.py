@@ -171,3 +171,16 @@ def test_noise_from_a_jax_key_does_not_widen_the_tolerance(tmp_path):
 
     rivals = {"stock": noisy, "same": jax.jit(noisy), "short": lambda key, x: noisy(key, x, 0.99)}
     assert set(failures(tmp_path, rivals, jax.random.key(0), jax.numpy.asarray(X))) == {"short"}
+
+
+@pytest.mark.parametrize("growth", [1.0, 1e-3])
+def test_an_input_object_that_each_call_changes_is_a_state_and_not_noise(growth, tmp_path):
+    class Cache:
+        length = 1.0
+
+    def decode(x, cache):
+        cache.length += growth
+        return x * cache.length
+
+    with pytest.raises(Unsupported, match="keeps a state"):
+        failures(tmp_path, decode, np.linspace(1, 2, 8, dtype=np.float32), Cache())
