@@ -6,7 +6,7 @@ It is a pickle, so only the run that wrote it ever reads it: no record names it,
 import io
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -40,8 +40,11 @@ class Bundle:
             # A pickle of its own, since only now is it known which classes the inputs have.
             _BundlePickler(file).dump(_registered(b"", pickler.classes))
 
-    def model(self, index: int, device: Device, dtype: str | None) -> tuple[Any, list[Any]]:
-        """A fresh copy on the device, and the arrays in it. Float arrays are cast to `dtype` if one is given."""
+    def model(self, index: int, device: Device, dtype: str | None, kept: Sequence[type] = ()) -> tuple[Any, list[Any]]:
+        """A fresh copy on the device, and the arrays in it. Float arrays are cast to `dtype` if one is given.
+
+        `kept` are the classes that were left out of its pickle.
+        """
         detached, content = pickle.loads(self.models[index])
 
         def to_gpu(was_on_gpu: bool) -> bool:
@@ -51,7 +54,7 @@ class Bundle:
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, position: int) -> Any:
-                return arrays[position]
+                return arrays[position] if position >= 0 else kept[~position]
 
         return Unpickler(io.BytesIO(content)).load()[-1], arrays
 
@@ -154,7 +157,21 @@ def pickle_model(model: Any) -> tuple[bytes, list[Any]]:
     return pickle.dumps((pickler.detached, content)), pickler.arrays
 
 
-def placed_copy(function: Any, device: Device, dtype: str | None, had_gpu: bool) -> Any:
-    """The function as a worker has it, with the tensors that it refers to moved and cast. Itself if it has none."""
-    content, arrays = pickle_model(function)
-    return Bundle(((), {}), {}, [content], had_gpu).model(0, device, dtype)[0] if arrays else function
+class _LocalPickler(_Pickler):
+    """Leaves classes out. Loaded in the process that it came from, a script's class would have its methods replaced."""
+
+    def persistent_id(self, value: Any) -> int | None:
+        if not isinstance(value, type):
+            return super().persistent_id(value)
+        self.classes.append(value)
+        return -len(self.classes)
+
+
+def placed_copy(model: Any, device: Device, dtype: str | None, had_gpu: bool) -> Any:
+    """The model as a worker has it, with the tensors that it refers to moved and cast. Itself if it has none."""
+    with _by_value_where_needed():
+        (pickler := _LocalPickler(file := io.BytesIO())).dump((model,))
+    if not pickler.arrays:
+        return model
+    content = pickle.dumps((pickler.detached, file.getvalue()))
+    return Bundle(((), {}), {}, [content], had_gpu).model(0, device, dtype, pickler.classes)[0]

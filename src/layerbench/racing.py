@@ -84,7 +84,7 @@ class Race:
             warnings.warn(f"{cause} Until then, best is {record.case.label}.", stacklevel=3)
         model = self._subject[record.case.impl.name] if isinstance(self._subject, Mapping) else self._subject
         moved = "moved" in recipe.traits
-        if recipe.framework == "torch" and "module" not in recipe.traits and (recipe.cast or moved):
+        if recipe.framework == "torch" and (recipe.cast or (moved and "module" not in recipe.traits)):
             model = placed_copy(model, recipe.device, recipe.cast, had_gpu=not moved)
         if recipe.variant == AS_GIVEN and not recipe.changes_model:
             return model

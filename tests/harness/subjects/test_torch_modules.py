@@ -4,6 +4,7 @@ import pytest
 
 import layerbench
 from layerbench.harness.subjects.adapters import adapter_for
+from layerbench.harness.subjects.bundle import placed_copy
 from support.users_code import QUICKLY, cases_of, checked
 
 torch = pytest.importorskip("torch")
@@ -117,3 +118,32 @@ def test_a_function_that_won_in_another_type_comes_home_with_its_weights_cast():
     model = mlp()
     result = layerbench.race({"mine": lambda x: model(x)}, X, dtype="fp64", in_process=True, **QUICKLY)
     assert torch.allclose(result.best(X.double()), model(X).double(), atol=1e-5)
+
+
+def test_a_module_that_won_in_another_type_comes_home_with_its_plain_tensors_cast():
+    class Projected(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) @ self.basis
+
+    model = Projected(8, 8)
+    model.basis = torch.eye(8)
+    result = layerbench.race(model, X, dtype="fp64", variants="eager", in_process=True, **QUICKLY)
+    assert torch.allclose(result.best(X.double()), model(X).double(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_can_be_cast_on_its_way_home(name):
+    model = MODELS[name]()
+    assert torch.allclose(placed_copy(model, "cpu", "float64", False)(X.double()), model(X).double(), atol=1e-5)
+
+
+def test_casting_the_winner_leaves_the_callers_class_as_it_was():
+    basis = torch.eye(8)
+
+    class Projected(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * basis[0]
+
+    model, method = Projected(8, 8), Projected.forward
+    placed_copy(lambda x: model(x), "cpu", "float64", False)
+    assert Projected.forward is method and model(X).dtype == torch.float32
