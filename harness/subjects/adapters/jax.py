@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src import tree_util
 
+from layerbench.harness.errors import UsageError
 from layerbench.harness.subjects.adapters.base import (
     SHORT_TYPES,
     Adapter,
@@ -27,6 +28,13 @@ from layerbench.impls.base import GRAD, Device, Mode
 from layerbench.impls.dtypes import DType, HostArray
 from layerbench.impls.notes import Note
 
+FROZEN_STATE = Note(
+    "training",
+    "The model is in training mode, but jit repeats its dropout masks and leaves its running statistics as they are.",
+    "For inference, call model.eval() first. To train it, use nnx.jit.",
+)
+LINEN_CALL = "Give the unbound Linen model and its variables, as in race(model, variables, x)."
+
 
 def _flax(model: Any, api: str) -> Any:
     """Flax's `linen` or `nnx`, if the model is one of its modules."""
@@ -39,13 +47,19 @@ def _nnx_modules(model: Any) -> list[Any]:
     return [one for _, one in nnx.iter_graph(model) if isinstance(one, nnx.Module)] if nnx else []
 
 
-def _dropouts(model: Any) -> list[Any]:
-    """Those of an NNX model that are on."""
+def _dropouts(model: Any) -> list[tuple[Any, str]]:
+    """Those of an NNX model that are on, each with the name of its rate."""
     return [
-        one
+        (one, name)
         for one in _nnx_modules(model)
-        if isinstance(one, sys.modules["flax.nnx"].Dropout) and one.rate and not one.deterministic
+        for kind, name in (("Dropout", "rate"), ("MultiHeadAttention", "dropout_rate"))
+        if isinstance(one, getattr(sys.modules["flax.nnx"], kind)) and getattr(one, name) and not one.deterministic
     ]
+
+
+def _is_training(model: Any) -> bool:
+    norms = [one for one in _nnx_modules(model) if isinstance(one, sys.modules["flax.nnx"].BatchNorm)]
+    return bool(_dropouts(model)) or any(not one.use_running_average for one in norms)
 
 
 def _with_wide_carry(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -115,6 +129,8 @@ class Jax(Adapter):
             return method(*args, **kwargs)
 
         if linen := _flax(model, "linen"):
+            if args and not isinstance(args[0], Mapping):
+                raise UsageError(f"The first input is not a dict of variables. {LINEN_CALL}")
             # If it fails, the reference will say why.
             with suppress(Exception), linen.intercept_methods(watch):
                 jax.eval_shape(lambda: model.apply(*args, **kwargs))
@@ -122,6 +138,8 @@ class Jax(Adapter):
 
     def reduce(self, value: Any) -> Any:
         """JAX's own compiled functions go by name. A copy of `jnp.tanh` would not be known as that by `accelerate`."""
+        if _flax(value, "linen") and value.scope is not None:
+            raise UsageError(f"{type(value).__name__} is bound, and so cannot be sent to a worker. {LINEN_CALL}")
         if type(value) is not type(jnp.tanh):
             return NotImplemented
         home, name = str(getattr(value, "__module__", "")), getattr(value, "__name__", "")
@@ -161,8 +179,8 @@ class Jax(Adapter):
             raise ValueError("JAX draws other random numbers from the same key")
 
     def set_up(self, model: Any, dtype: DType, mode: Mode, with_dropout: bool, widened: bool) -> None:
-        for dropout in [] if with_dropout else _dropouts(model):
-            dropout.rate = 0.0
+        for module, name in [] if with_dropout else _dropouts(model):
+            setattr(module, name, 0.0)
         # A cache that the environment names would pass for a fast compiler.
         jax.config.update("jax_enable_compilation_cache", False)
 
@@ -205,11 +223,13 @@ class Jax(Adapter):
         jax.block_until_ready(outputs)
 
     def notes(self, model: Any, variant: str) -> list[Note]:
-        if "accelerate" not in variant.split("+"):
-            return []
+        words = variant.split("+")
+        notes = [FROZEN_STATE] if "jit" in words and _is_training(model) else []
+        if "accelerate" not in words:
+            return notes
         from layerbench.models.dropins.jax.choice import LOG
 
-        return accelerate_notes(LOG)
+        return notes + accelerate_notes(LOG)
 
     def perturb(self, parameters: Named, factors: Factors) -> None:
         for name, parameter in parameters.items():

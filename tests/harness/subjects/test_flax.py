@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import layerbench
+from layerbench.harness.subjects.adapters import adapter_for
 from layerbench.harness.subjects.runner import Subject
 from layerbench.impls.base import Unsupported
 from layerbench.impls.notes import Note
@@ -96,3 +97,25 @@ def test_our_kernels_are_verified_in_a_flax_model(mode):
     result = layerbench.race(model, variables, X, 2, mode=mode, variants="accelerate+jit", timing=QUICKLY["timing"])
     assert result.winner == "jax accelerate+jit", result
     np.testing.assert_allclose(result.best(variables, X, 2), model.apply(variables, X, 2), atol=1e-2)
+
+
+def test_the_dropout_of_nnx_attention_is_turned_off_too(tmp_path):
+    model = nnx.MultiHeadAttention(2, 4, dropout_rate=0.5, decode=False, deterministic=False, rngs=nnx.Rngs(0))
+    ((_, data, failure),) = checked(cases_of(tmp_path, model, X, variants=["jit"]))
+    assert failure is None and model.dropout_rate == 0.5
+    assert data.expected["y"] == pytest.approx(np.asarray(model(X, deterministic=True)), abs=1e-5)
+
+
+@pytest.mark.parametrize("build", [Block, lambda: nnx.BatchNorm(4, rngs=nnx.Rngs(0))])
+def test_a_note_says_that_jit_does_not_advance_the_state_of_an_nnx_model_in_training(build):
+    model, notes = build(), adapter_for("jax").notes
+    assert [note.code for note in notes(model, "jit")] == ["training"] and not notes(model, "eager")
+    model.eval()
+    assert not notes(model, "jit")
+
+
+def test_a_linen_model_needs_its_variables_as_the_first_input():
+    model = Tagger()
+    for subject in (model, model.bind(variables_of(model))):
+        with pytest.raises(layerbench.UsageError, match=r"race\(model, variables, x\)"):
+            layerbench.race(subject, X, 2, **QUICKLY)
