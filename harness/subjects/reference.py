@@ -135,6 +135,14 @@ class _Reference:
             return follows and not _alike(_outputs(answer), first, "bf16")
         return False
 
+    def advice_on_unpacking(self) -> str:
+        """For an example that is one container, as an exporter takes its inputs and a tokenizer gives them."""
+        args, kwargs = self._bundle.call
+        if kwargs or len(args) != 1 or not isinstance(args[0], Mapping | tuple | list):
+            return ""
+        unpacked = "kwargs=inputs" if isinstance(args[0], Mapping) else "*inputs"
+        return f"It was given one {type(args[0]).__name__}. To pass what that holds, write race(model, {unpacked})"
+
     def twice(self, inputs: Arrays) -> tuple[dict[str, HostArray], dict[str, HostArray]]:
         """A fresh copy's first and second answers, in the type that `exact` has settled on."""
         runner = self._runner(self._wide)
@@ -291,7 +299,11 @@ def _first_answer(reference: _Reference, example: Arrays, problem: SubjectProble
     try:
         return reference.exact(example)
     except Exception as error:
-        if "file" not in problem.recipe.traits or isinstance(error, Unsupported) or is_out_of_memory(error):
+        if isinstance(error, Unsupported) or is_out_of_memory(error):
+            raise
+        if "file" not in problem.recipe.traits:
+            if isinstance(error, TypeError | AttributeError) and (advice := reference.advice_on_unpacking()):
+                raise RuntimeError(f"{type(error).__name__}: {first_line(error)}. {advice}") from error
             raise
         cause = f"{problem.recipe.framework} cannot run the file on these inputs ({root_cause(error)})."
         advice = "If it needs other sizes or values, give them as workload.NAME=VALUE."

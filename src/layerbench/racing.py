@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from typing import Any
 import pandas as pd
 
 from layerbench.api import keyword_overrides, measure_plan
+from layerbench.conf.schema import RunSchema, TimingSchema
 from layerbench.harness.config.subjects import subject_plan
-from layerbench.harness.errors import UsageError
+from layerbench.harness.errors import UsageError, nearest
 from layerbench.harness.records.record import Record, Run
 from layerbench.harness.scratch import scratch_folder
 from layerbench.harness.subjects.adapters import adapter_for, adapter_of_array, loaded_adapters
@@ -155,6 +156,11 @@ def race(
         raise UsageError(f"dtype is {dtype!r}. Name it as text, from {', '.join(TYPE_NAMES)}.")
     if arrays := [key for key, value in keys.items() if adapter_of_array(value) and value.ndim]:
         raise UsageError(f"{arrays[0]} is no key of race. Give keyword inputs as kwargs={{{arrays[0]!r}: ...}}.")
+    known = [one.name for schema in (RunSchema, TimingSchema) for one in fields(schema)]
+    if foreign := [key for key in keys if "." not in key and not nearest(key, known)]:
+        own = "workload" if isinstance(subject, str | os.PathLike) else "kwargs"
+        advice = f"If it is for the subject, write {own}={{{foreign[0]!r}: ...}}. help(layerbench.race) lists the keys."
+        raise UsageError(f"{foreign[0]} is no key of race. {advice}")
     pins, seed = keys.pop("workload", {}), keys.get("seed")
     if not isinstance(pins, Mapping) or not all(isinstance(value, PLAIN) for value in pins.values()):
         raise UsageError('workload takes one number for each size, as in {"batch_size": 8}. Give arrays as inputs.')

@@ -152,6 +152,8 @@ class PyTorch(Adapter):
     def detach(self, value: Any) -> Any:
         if not self.is_array(value):
             return None
+        if value.is_meta:
+            raise UsageError("The model has a tensor on the meta device, with no values. Load its weights first.")
         values = _Fp8(value.cpu()) if _is_fp8(value) else value.detach().cpu()
         return values, value.is_cuda, isinstance(value, nn.Parameter), value.requires_grad
 

@@ -161,6 +161,9 @@ def test_on_a_gpu_any_rnn_gets_our_kernels_and_the_row_is_refused_if_they_do_not
         ((np.sin, X), {"dtype": np.float16}, "fp16"),
         ((np.sin, X), {"impl": "cudnn"}, "does not apply"),
         ((np.sin, X), {"mask": X}, "kwargs="),
+        ((np.sin, X), {"use_cache": False}, "kwargs="),
+        ((np.sin, X), {"processes": 1}, "Did you mean timing.processes"),
+        (("model.onnx",), {"batch_size": 8}, "workload="),
     ],
 )
 def test_a_bad_argument_gets_an_error_that_says_what_to_do(arguments, options, message):

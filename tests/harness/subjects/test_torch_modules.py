@@ -147,3 +147,14 @@ def test_casting_the_winner_leaves_the_callers_class_as_it_was():
     model, method = Projected(8, 8), Projected.forward
     placed_copy(lambda x: model(x), "cpu", "float64", False)
     assert Projected.forward is method and model(X).dtype == torch.float32
+
+
+def test_a_model_on_the_meta_device_must_be_given_weights():
+    with pytest.raises(layerbench.UsageError, match="Load its weights"):
+        layerbench.race(nn.Linear(8, 4, device="meta"), X)
+
+
+@pytest.mark.parametrize(("packed", "advice"), [((X,), r"race\(model, \*inputs\)"), ({"input": X}, "kwargs=inputs")])
+def test_a_model_that_fails_on_inputs_in_one_container_says_how_to_unpack_them(packed, advice, tmp_path):
+    with pytest.raises(RuntimeError, match=f"TypeError: linear.*{advice}"):
+        checked(cases_of(tmp_path, mlp(), packed, variants=["eager"]))
