@@ -18,6 +18,8 @@ from layerbench.reports.output.spreadsheet import csv_bytes
 from layerbench.reports.topics import breakdown
 
 MAX_HEADER_BYTES = 1 << 20
+OUR_TITLE = re.compile("· layerbench</title>|<title>layerbench report: ".encode())
+"""As pages have it now, and as they had it in 0.1.0."""
 
 
 def write_report(
@@ -36,7 +38,9 @@ def write_report(
     if path.is_dir() and not path.is_symlink():
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     csv_path, chart_folder = _companions(path)
-    if _is_the_users(csv_path):
+    if _is_the_users_page(path):
+        raise UsageError(f"The report would replace {path}, which is no report. Name another page, or remove it.")
+    if _is_the_users_table(csv_path):
         raise UsageError(f"The report would replace {csv_path}, which is no report's table. Name another page.")
     contents = Contents(runs, baseline)
     # The CSV is written first, so that the results are on disk even if drawing fails.
@@ -63,7 +67,17 @@ def _companions(path: Path) -> tuple[Path, Path]:
     return path.with_name(f"{stem}.csv"), path.with_name(f"{stem}-charts")
 
 
-def _is_the_users(table: Path) -> bool:
+def _is_the_users_page(page: Path) -> bool:
+    """Other tools write a report.html too."""
+    is_a_runs = page.name == "report.html" and page.with_name("records").is_dir()
+    if is_a_runs or page.is_symlink() or not page.is_file():
+        return False
+    with page.open("rb") as file:
+        start = file.read(MAX_HEADER_BYTES)
+    return bool(start) and not OUR_TITLE.search(start)
+
+
+def _is_the_users_table(table: Path) -> bool:
     """The user names only the page, and may have a CSV of that name too, such as a table of shapes."""
     is_a_runs = table.name == "results.csv" and table.with_name("records").is_dir()
     if is_a_runs or table.is_symlink() or not table.is_file():

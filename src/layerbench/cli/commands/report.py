@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from layerbench.cli import COMMANDS
-from layerbench.cli.inputs import load_runs
+from layerbench.cli.inputs import ASV_FOLDER, load_runs
 from layerbench.harness.compare.asv_results import is_asv_results
 from layerbench.harness.errors import UsageError
 from layerbench.impls.files import write_atomically
 
-ASV_FOLDER = ".asv"
+OTHER_FORMATS = (".pdf", ".png", ".svg", ".jpg", ".md", ".json", ".xlsx", ".docx")
 
 
 def _beside_asv_results(results: Path) -> Path:
@@ -30,19 +30,26 @@ def _default_folder(paths: Sequence[Path]) -> Path:
     return paths[0] if len(paths) == 1 else Path()
 
 
+def _page(text: str) -> Path:
+    """`Path` would drop the slash that marks a folder that is not there yet."""
+    return Path(text, "report.html") if text.endswith("/") else Path(text)
+
+
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="layerbench report", description=COMMANDS["report"])
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or asv's results")
     default = "default: report.html, in the folder of a lone run, or in .asv/report for asv's results"
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=default)
+    parser.add_argument("-o", "--output", type=_page, metavar="FILE", help=default)
     parser.add_argument("--baseline", metavar="IMPL", help="what speedups are against, such as jax or 'torch graph'")
     options = parser.parse_args(arguments)
+    output = options.output
+    if output and output.suffix.lower() in OTHER_FORMATS and not output.is_dir():
+        raise UsageError(f"Cannot write {output}: a report is a web page. Name a file that ends in .html.")
     paths = list(dict.fromkeys(options.runs))
     runs = load_runs(paths)
 
     from layerbench.reports.output.write import write_report
 
-    output = options.output
     try:
         if output is None or output.is_dir():
             output = (output or _default_folder(paths)) / "report.html"
