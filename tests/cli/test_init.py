@@ -50,6 +50,14 @@ def test_the_first_file_runs_and_nothing_is_ever_overwritten(repository, layerbe
     assert state.items() <= repository.state().items()
 
 
+def test_asv_s_results_are_ignored_in_every_clone(repository, layerbench, tmp_path):
+    layerbench("init")
+    repository.commit({".asv/report/.gitignore": "*\n"})
+    subprocess.run(["git", "clone", "--quiet", repository.root, clone := tmp_path / "clone"], check=True)
+    assert not (clone / ".asv/report").exists()
+    subprocess.run(["git", "check-ignore", "--quiet", ".asv/results/benchmarks.json"], cwd=clone, check=True)
+
+
 def test_an_asv_project_of_the_user_s_own_gets_advice_and_no_second_configuration(repository, layerbench):
     repository.write({"asv.conf.jsonc": "{}"})
     assert '".layerbench.asv" to "plugins" in asv.conf.jsonc' in layerbench("init").out

@@ -75,7 +75,8 @@ def _files(root: Path, here: Path) -> dict[Path, str]:
     workflow = Path(os.path.relpath(root, here), ".github/workflows/layerbench.yml")
     paths = Path("bench.py"), Path("asv.conf.json"), Path(SUITES, "workloads.py"), workflow
     files = {path: starters.get_template(f"{path.name}.j2").render(values) for path in paths}
-    return files | {Path(SUITES, "__init__.py"): "", Path(".asv/.gitignore"): "*\n"}
+    # If it ignored itself too, no other clone would get it.
+    return files | {Path(SUITES, "__init__.py"): "", Path(".asv/.gitignore"): "*\n!/.gitignore\n"}
 
 
 def _create(path: Path, text: str) -> bool:
