@@ -85,7 +85,10 @@ class _Reference:
         return Runner(problem, replace(self._bundle, call=map_leaves(own, self._bundle.call, "x")))
 
     def _run(self, problem: SubjectProblem, inputs: Arrays) -> dict[str, HostArray]:
-        answer = _answer(runner := self._runner(problem), inputs)
+        runner = self._runner(problem)
+        seen = runner.adapter.watch(runner.model)
+        answer = _answer(runner, inputs)
+        self.notes += [note for note in seen if note not in self.notes]
         self.unread = runner.unread_outputs()
         return answer
 

@@ -172,6 +172,10 @@ class Adapter:
         """What runs the model as the reference, where its recipe cannot do that. None for any other model."""
         return None
 
+    def watch(self, model: Any) -> list[Note]:
+        """A list that fills as this copy of the reference is called, with why an honest variant may differ from it."""
+        return []
+
     def check_widened(self, call: Callable[[], Any]) -> None:
         """Raises an error if `call` computes another function in float64, and not the same one more exactly."""
 

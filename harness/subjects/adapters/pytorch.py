@@ -30,6 +30,11 @@ SETTINGS = (
 )
 """All that a recipe sets globally."""
 DROPOUT_RATE = r"drop(out)?(_(p|prob|rate))?$"
+ZEROED_PADDING = Note(
+    "layout",
+    "nn.TransformerEncoder may skip padded positions when it runs eagerly, and other variants then differ there.",
+    "Build it with enable_nested_tensor=False, or mask its output.",
+)
 
 
 def _modules(model: Any) -> list[nn.Module]:
@@ -197,6 +202,19 @@ class PyTorch(Adapter):
                 yield
         finally:
             torch.set_default_dtype(dtype)
+
+    def watch(self, model: Any) -> list[Note]:
+        notes: list[Note] = []
+
+        def look(encoder: nn.Module, args: tuple[Any, ...], kwargs: Named) -> None:
+            padding = args[2] if len(args) > 2 else kwargs.get("src_key_padding_mask")
+            if isinstance(padding, Tensor) and not (encoder.training or torch.is_grad_enabled()) and padding.any():
+                notes[:] = [ZEROED_PADDING]
+
+        for module in _modules(model):
+            if isinstance(module, nn.TransformerEncoder) and getattr(module, "use_nested_tensor", False):
+                module.register_forward_pre_hook(look, with_kwargs=True)
+        return notes
 
     def set_up(self, model: Any, dtype: DType, mode: Mode, with_dropout: bool, widened: bool) -> None:
         torch.set_grad_enabled(mode != "forward")

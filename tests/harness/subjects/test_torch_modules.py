@@ -158,3 +158,14 @@ def test_a_model_on_the_meta_device_must_be_given_weights():
 def test_a_model_that_fails_on_inputs_in_one_container_says_how_to_unpack_them(packed, advice, tmp_path):
     with pytest.raises(RuntimeError, match=f"TypeError: linear.*{advice}"):
         checked(cases_of(tmp_path, mlp(), packed, variants=["eager"]))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("nested", "length", "noted"), [(True, 2, True), (False, 2, False), (True, 3, False)])
+def test_a_note_explains_the_zeros_that_only_an_eager_encoder_gives_for_padding(nested, length, noted, tmp_path):
+    layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    model, padding = nn.TransformerEncoder(layer, 1, enable_nested_tensor=nested).eval(), torch.arange(3) >= length
+    cases = cases_of(tmp_path, model, X[None], kwargs={"src_key_padding_mask": padding[None]}, variants=["eager"])
+    ((_, data, failure),) = checked(cases)
+    assert failure is None and (data.expected["y"] == 0).any() == noted
+    assert [note.code for note in data.notes] == ["layout"] * noted
