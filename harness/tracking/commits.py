@@ -7,12 +7,12 @@ from typing import Any
 
 from layerbench.harness.decode import decode
 from layerbench.harness.errors import UsageError
-from layerbench.harness.gate.base import find_repository
+from layerbench.harness.gate.base import commit_named, find_repository
 from layerbench.harness.gate.benchmarks import Benchmarks
 from layerbench.harness.gate.proof import Imports, refuse_shared_code
 from layerbench.harness.gate.side import Side, open_side, start_round
 from layerbench.harness.gate.verdict import not_built
-from layerbench.harness.git import git_list
+from layerbench.harness.git import git, git_list, status
 from layerbench.harness.records.case import Case, override_text
 from layerbench.harness.records.record import FAILURES
 from layerbench.harness.scratch import scratch_folder
@@ -39,6 +39,19 @@ def _changed_since(side: Side) -> list[str]:
     return git_list(root, "diff-tree", "-r", "--name-only", commit, "HEAD") if commit else []
 
 
+def _ran_only_later_code(imports: Imports) -> bool:
+    """Whether an earlier commit borrowed all that it ran. Its figures would then put a false step in the history.
+
+    A lone file of workloads that has never been edited cannot, and may measure the commit's data or its build.
+    """
+    tree = imports.side.tree
+    borrowed = imports.among(tree.borrowed)
+    if not borrowed or imports.own - set(borrowed) or tree.commit == commit_named(tree.root, "HEAD"):
+        return False
+    edits = git(tree.root, "log", "--diff-filter=M", "--format=%h", f"{tree.commit}..HEAD", "--", *borrowed)
+    return len(borrowed) > 1 or bool(edits) or "M" in "".join(status(tree.root, "--", *borrowed).values())
+
+
 def list_cases(asked: Mapping[str, Any]) -> dict[str, Any]:
     """Each case's JSON, by its parameter value in asv."""
     with _side(asked) as side:
@@ -55,7 +68,9 @@ def measure(asked: Mapping[str, Any], cases: Mapping[str, Any]) -> dict[str, fig
     with _side(asked) as side:
         start_round([side], names)
         records = side.measure(names)
-        refuse_shared_code(Imports.of(side), _changed_since(side))
+        refuse_shared_code(imports := Imports.of(side), _changed_since(side))
+        if _ran_only_later_code(imports):
+            return {}
         records += not_built(side, listed.values())
     # A commit from before the benchmarks were written need not be able to run them.
     kept = [record for record in records if not (side.borrows and record.status in FAILURES)]

@@ -12,6 +12,7 @@ import yaml
 
 from layerbench.cli.commands import init
 from layerbench.harness.compare.asv_results import load_asv_results
+from layerbench.harness.tracking.commits import list_cases, measure
 from layerbench.reports.analysis.history import find_histories
 from layerbench.reports.analysis.rows import make_rows
 from support.repositories import Repository
@@ -25,6 +26,7 @@ from mine import work
 def step():
     return work, (np.arange(4.0),)
 """
+ALONE = BENCH.replace("from mine import work", "work = np.sin")
 WORK = "import time\ndef work(x):\n    time.sleep({})\n    return x * 2\n"
 PLAIN = "def track_answer():\n    return 42\n"
 
@@ -117,3 +119,22 @@ def test_asv_tracks_the_user_s_commits_and_the_step_is_at_the_right_one(reposito
     assert [(step.figure, step.first.record.machine.commit) for step in history.steps] == [("time", commits[2])]
     results = [json.loads(path.read_text())["results"] for path in Path(".asv").glob("results/*/*layerbench*.json")]
     assert [one["workloads.track_answer"][0] for one in results] == [[42]] * 3
+
+
+@pytest.mark.parametrize(
+    ("files", "edit", "is_measured"),
+    [
+        ({"mine.py": WORK.format(0), "bench.py": BENCH}, {}, False),
+        ({"bench.py": ALONE}, {"bench.py": ALONE.replace("np.sin", "np.sort")}, False),
+        ({"bench.py": ALONE}, {}, True),
+    ],
+)
+def test_a_commit_is_not_given_the_time_of_later_code(repository, monkeypatch, files, edit, is_measured):
+    """The history would have a step where the code first appears."""
+    early = repository.commit({"notes.txt": ""})
+    repository.commit(files)
+    repository.commit(edit | {"notes.txt": "more"})
+    monkeypatch.setenv("ASV_CONF_DIR", str(repository.root))
+    cases = list_cases(asked := {"arguments": ["bench.py", "device=cpu", "timing.steps=3", "timing.processes=1"]})
+    monkeypatch.setenv("ASV_COMMIT", early)
+    assert bool(measure(asked, cases)) == is_measured
