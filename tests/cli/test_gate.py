@@ -148,6 +148,16 @@ def test_a_sweep_of_a_custom_implementation_runs_under_an_interpreter_for_each_s
     assert (before.status, before.case.config_dirs) == ("ok", (str(repository.root / "conf"),))
 
 
+@pytest.mark.parametrize("numpy", ["raise ImportError", "__version__ = '1.26.4'"])
+def test_an_interpreter_without_numpy_2_does_not_make_every_case_new(repository, layerbench, monkeypatch, numpy):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    venv.create("../old", symlinks=True)
+    (next(Path("../old").glob("lib/*/site-packages")) / "numpy.py").write_text(numpy)
+    repository.write({"bench.py": workloads(work="ops.work"), "helper.py": HELPER})
+    result = layerbench("gate", *QUICKLY, "--base-python=../old/bin/python")
+    assert result.code == 2 and "--base-python=../old/bin/python cannot import NumPy 2" in result.err, result
+
+
 def test_a_vanished_benchmark_passes_if_that_is_allowed(repository, layerbench):
     repository.commit({"bench.py": workloads(first="np.sin"), "helper.py": HELPER})
     repository.write({"bench.py": workloads(renamed="np.sin", undefined="lambda x: x * np.nan")})

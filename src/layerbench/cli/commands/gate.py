@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import shlex
+import subprocess
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -24,6 +26,8 @@ from layerbench.impls.files import cache_folder, write_atomically
 from layerbench.reports.output import comparison as changes
 from layerbench.reports.output.gate_text import gate_text
 
+HAS_NUMPY_2 = "import sys, numpy; sys.exit(int(numpy.__version__.partition('.')[0]) < 2)"
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="layerbench gate", description=COMMANDS["gate"])
@@ -44,10 +48,17 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _python(given: str | None, option: str, default: str) -> str:
+    if not given:
+        return default
     try:
-        return str(Path(find_python(given, option)).absolute()) if given else default
+        python = str(Path(find_python(given, option)).absolute())
     except Unavailable as error:
         raise UsageError(str(error)) from None
+    # A side that could run nothing would have its cases judged as new, mended or broken.
+    if subprocess.run([python, "-P", "-c", HAS_NUMPY_2], stdin=subprocess.DEVNULL, capture_output=True).returncode:
+        install = shlex.join([python, "-m", "pip", "install", "numpy>=2"])
+        raise UsageError(f"{option}={given} cannot import NumPy 2, which the gate needs. Install it: {install}")
+    return python
 
 
 def _print_round(number: int, comparison: Comparison) -> None:
