@@ -158,6 +158,14 @@ def test_an_interpreter_without_numpy_2_does_not_make_every_case_new(repository,
     assert result.code == 2 and "--base-python=../old/bin/python cannot import NumPy 2" in result.err, result
 
 
+def test_a_default_base_that_was_only_guessed_is_said_to_be(repository, layerbench):
+    """A clone of one branch does not know its remote's default, and the fetch of main may fail."""
+    subprocess.run(["git", "branch", "--move", "feature"], check=True)
+    subprocess.run(["git", "remote", "add", "origin", "../origin"], check=True)
+    assert "If the default branch is not main, name it with --base." in layerbench("gate", "bench.py").err
+    assert "default branch" not in layerbench("gate", "bench.py", "--base=main").err
+
+
 def test_a_vanished_benchmark_passes_if_that_is_allowed(repository, layerbench):
     repository.commit({"bench.py": workloads(first="np.sin"), "helper.py": HELPER})
     repository.write({"bench.py": workloads(renamed="np.sin", undefined="lambda x: x * np.nan")})

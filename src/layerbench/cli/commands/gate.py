@@ -15,7 +15,7 @@ from layerbench.cli.terminal import Console
 from layerbench.harness.compare.statistics import INTERIM_TESTS
 from layerbench.harness.compare.verdicts import Comparison
 from layerbench.harness.errors import UsageError
-from layerbench.harness.gate.base import default_branch, find_repository, resolve_base
+from layerbench.harness.gate.base import commit_named, default_branch, find_repository, resolve_base
 from layerbench.harness.gate.benchmarks import DEFAULT_FILE, Benchmarks
 from layerbench.harness.gate.gate import SIDES, SMOKE_ROUNDS, Base, gate
 from layerbench.harness.gate.verdict import Rules
@@ -61,6 +61,16 @@ def _python(given: str | None, option: str, default: str) -> str:
     return python
 
 
+def _base(root: Path, given: str | None) -> Base:
+    name = given or default_branch(root)
+    try:
+        return Base(root, name, resolve_base(root, name))
+    except UsageError as error:
+        if given or not commit_named(root, "HEAD"):
+            raise
+        raise UsageError(f"{error}\nIf the default branch is not {name}, name it with --base.") from None
+
+
 def _print_round(number: int, comparison: Comparison) -> None:
     verdicts = Counter(finding.verdict for finding in comparison.findings if number in INTERIM_TESTS)
     standing = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
@@ -72,8 +82,7 @@ def main(arguments: Sequence[str]) -> int:
     check_percentage("--threshold", options.threshold)
     benchmarks = Benchmarks.read(options.overrides, options.config_dir, options.build, options.case)
     root = find_repository(benchmarks.path)
-    name = options.base or default_branch(root)
-    base = Base(root, name, resolve_base(root, name))
+    base = _base(root, options.base)
     python = _python(options.python, "--python", sys.executable)
     pythons = _python(options.base_python, "--base-python", python), python
     rules = Rules(options.threshold / 100, options.max_rounds, options.smoke, options.allow_vanished)
@@ -81,7 +90,9 @@ def main(arguments: Sequence[str]) -> int:
     with own_folder(options.out, root.name, cache_folder() / "gate") as out:
         if any(os.path.lexists(out / side) for side in SIDES):
             raise UsageError(f"{out} already holds a comparison. Name another with --out.")
-        print(f"Measuring {name} ({base.commit[:8]}) and the working tree in turns. Records go to {out}", flush=True)
+        print(
+            f"Measuring {base.name} ({base.commit[:8]}) and the working tree in turns. Records go to {out}", flush=True
+        )
         verdict = gate(base, benchmarks, pythons, rules, out, _print_round)
         summary = gate_text(verdict)
         changes.print_summary(summary, Console())
