@@ -142,6 +142,10 @@ class InputReader:
     def csv(self, path: Path, options: CsvOptions, tell: Callable[[str], None]) -> Iterator[Block]:
         """A row is one sample, in row-major order. `tell` hears of rows that are left out, or could be a header."""
         table = read_table(path, options=options)
+        if self._lengths and not table.columns:
+            # Padding may be blank, so the usual row does not show the width.
+            widest = max(len(row.cells) for row in table.all_rows() if row.number >= table.first_row)
+            table = replace(table, width=max(widest, math.prod(size or 1 for size in self._stored)))
         columns = range(1 if table.columns[:1] in PANDAS_INDEX else 0, table.width)
         table, sample = replace(table, in_use=columns), self._sample_in_row(path, len(columns))
         rows, block_rows = table.rows(), self._block_rows(path, sample, CSV_COST)

@@ -129,6 +129,20 @@ def test_with_lengths_the_padding_is_never_read(layerbench, expected, inputs, le
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("steps", [4, None])
+@pytest.mark.parametrize("lengths", [[2, 2, 4], [1, 3, 1]])
+def test_padding_may_be_blank_in_most_rows_of_a_csv_without_a_header(layerbench, steps, lengths):
+    model = Model([RNN("gru", 3), LastStep()], input_shape=(steps, 2), time_major=False)
+    model.save("model.safetensors")
+    x = np.random.default_rng(0).random((3, 4, 2))
+    rows = (",".join(map(str, one[:n].ravel())) + ",," * (4 - n) for one, n in zip(x, lengths, strict=True))
+    Path("x.csv").write_text("\n".join(rows))
+    np.save("lengths.npy", lengths)
+    result = layerbench("predict", "model.safetensors", "x.csv", "--lengths", "lengths.npy", "-o", "y.npy")
+    assert result.code == 0, result
+    np.testing.assert_allclose(np.load("y.npy"), model.predict(x, lengths=lengths), atol=1e-6)
+
+
 def test_a_model_trained_with_lengths_warns_once_without_them(layerbench, expected):
     Model.load("model.safetensors").save("again.safetensors")
     assert layerbench("predict", "again.safetensors", "whole.npy").err.count("add --lengths") == 1
