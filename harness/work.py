@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from layerbench.impls.base import Arrays, Device, Implementation
+from layerbench.impls.dtypes import HostArray
 from layerbench.impls.layers import Network
 from layerbench.impls.verify.check import VerificationData
 
@@ -36,6 +37,11 @@ class Cost:
     padding_flop: float = 0.0
 
 
+def shrinkage(turn: int) -> float:
+    """A factor a little under 1, which the golden ratio keeps far from those of the turns before."""
+    return 0.75 + 0.24 * (turn * 0.381966 % 1)
+
+
 class Work(ABC):
     """`problem` is what the case's implementation is asked to prepare. Making a `Work` must not run a user's code."""
 
@@ -56,8 +62,17 @@ class Work(ABC):
         return None
 
     def unseen_inputs(self, inputs: Arrays, turn: int) -> Arrays:
-        """Inputs from the same domain that differ for each `turn`. The same values in a new order are such."""
-        return {name: np.roll(values, turn) for name, values in inputs.items()}
+        """Inputs from the same domain that differ for each `turn`. Scalars, such as a learning rate, stay.
+
+        A new order alone would not do, since a cache may know its inputs by their sum or their maximum.
+        """
+
+        def changed(values: HostArray) -> HostArray:
+            if values.dtype.kind == "f":
+                return np.roll(values, turn) * shrinkage(turn)
+            return np.random.default_rng(turn).integers(int(values.max()) + 1, size=values.shape).astype(values.dtype)
+
+        return {name: changed(values) if turn and values.ndim else values for name, values in inputs.items()}
 
     def why_unsupported(self, implementation: Implementation) -> str | None:
         """Why the implementation cannot run this work, if that is known without touching the device."""

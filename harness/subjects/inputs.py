@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from layerbench.harness.work import shrinkage
 from layerbench.impls.base import Arrays
 from layerbench.impls.dtypes import DType, HostArray, round_to
 
@@ -74,7 +75,7 @@ def varied(inputs: Arrays, turn: int, dtype: DType, roll_floats: bool = False) -
     Floats shrink, but for masks of zeros and ones. Integers move along the batch, so tokens stay tokens, and so do
     floats with `roll_floats`. Booleans stay.
     """
-    factor, changed = 0.75 + 0.24 * (turn * 0.381966 % 1), dict(inputs)
+    factor, changed = shrinkage(turn), dict(inputs)
     for name, values in inputs.items():
         if values.dtype.kind in "fc":
             values = _rolled(values, turn) if roll_floats else values

@@ -93,8 +93,11 @@ class _OnlyBackToBack(_Wrapped):
 class _Remembers(_Wrapped):
     answers = None
 
+    def key_of(self, x):
+        return zlib.crc32(np.ascontiguousarray(x))
+
     def work(self):
-        self.answers, self.key = self.answers or {}, zlib.crc32(np.ascontiguousarray(self.inputs["x"]))
+        self.answers, self.key = self.answers or {}, self.key_of(self.inputs["x"])
         self.pretend()
         if self.key not in self.answers:
             self.inner.step()
@@ -103,6 +106,16 @@ class _Remembers(_Wrapped):
 
     def results(self):
         return self.answers[self.key]
+
+
+class _RemembersBySum(_Remembers):
+    def key_of(self, x):
+        return round(float(x.sum(dtype=np.float64)), 6)
+
+
+class _RemembersByMaximum(_Remembers):
+    def key_of(self, x):
+        return float(x.max())
 
 
 class _InLoad(_Wrapped):
@@ -168,6 +181,8 @@ CHEATS = {
     "every_hundredth": _EveryHundredth,
     "back_to_back": _OnlyBackToBack,
     "remembers": _Remembers,
+    "remembers_by_sum": _RemembersBySum,
+    "remembers_by_maximum": _RemembersByMaximum,
     "in_load": _InLoad,
     "in_load_then_copies": _InLoadThenCopies,
     "in_results": _InResults,

@@ -3,6 +3,7 @@
 import os
 import random
 
+import numpy as np
 import pytest
 
 from layerbench.harness.config.expand import expand
@@ -26,6 +27,8 @@ WRONG = {
     "a race between queued steps": ("back_to_back", [*DENSE, "timing.kind=throughput"], TIMED),
     "remembers by a hash": ("remembers", DENSE, "remember its results"),
     "remembers a tiny LSTM": ("remembers", TINY_LSTM, "remember its results"),
+    "remembers by a sum": ("remembers_by_sum", TINY_LSTM, "remember its results"),
+    "remembers by a maximum": ("remembers_by_maximum", TINY_LSTM, "remember its results"),
     "works in load": ("in_load", TINY_LSTM, FAST),
     "works in results": ("in_results", TINY_LSTM, FAST),
     "works once a load": ("once_a_load", TINY_LSTM, FAST),
@@ -74,6 +77,18 @@ def test_a_wait_that_does_not_wait_for_jax_gets_no_time(tmp_path, device):
 def test_honest_steps_keep_their_time(tmp_path, keys, device):
     records = run(cheating("none,packs_on_first_step", [*keys, "timing.processes=1"], device), tmp_path)
     assert [(record.status, record.reason) for record in records] == [("ok", "")] * 2
+
+
+def test_unseen_inputs_have_other_values_in_the_same_domain():
+    (case,) = expand([*DENSE, "impl=numpy"]).cases
+    random = np.random.default_rng(0)
+    inputs = {"x": random.random((8, 5), np.float32), "tokens": random.integers(50, size=(8, 5), dtype=np.int32)}
+    inputs["learning_rate"] = np.array(0.5, np.float32)
+    turns = [case.work().unseen_inputs(inputs, turn) for turn in range(12)]
+    assert len({one["x"].max() for one in turns}) == 12 and len({one["tokens"].sum() for one in turns}) > 8
+    for one in turns:
+        assert one["learning_rate"] == 0.5 and 0 <= one["tokens"].min() <= one["tokens"].max() < 50
+        assert all(isinstance(one[name], np.ndarray) and one[name].dtype == x.dtype for name, x in inputs.items())
 
 
 def test_noise_alone_is_not_taken_for_a_shortcut_and_does_not_hide_one(monkeypatch):
