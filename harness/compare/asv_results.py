@@ -1,6 +1,7 @@
 """Reads runs from asv's result files, where tracking/records.py stores the records behind asv's figures."""
 
 import json
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -55,15 +56,20 @@ def _skipped(what: object, error: Exception) -> str:
     return f"{what} was skipped: {cause}."
 
 
+def _was_skipped(figures: list[float | None] | None) -> bool:
+    """As a commit from before the workloads is. asv stores NaN for that, and null for a failure."""
+    return bool(figures) and all(one is not None and math.isnan(one) for one in figures or ())
+
+
 def _read_run(path: Path, data: dict[str, Any], commit: str) -> Run:
-    run = Run([])
+    run, is_ours = Run([]), False
     for benchmark, row in data["results"].items():
         columns = dict(zip(data["result_columns"], row, strict=False))
         if not benchmark.endswith(".track_time") or KEY not in data or len(columns["params"]) != 1:
             continue
-        kept = data[KEY].get(benchmark, {})
+        kept, is_ours = data[KEY].get(benchmark, {}), True
         (parameters,) = columns["params"]
-        if not kept:
+        if not kept and not _was_skipped(columns.get("result")):
             run.skipped.append(
                 f"{benchmark} in {path} was skipped: it has no records, as when its build or set-up fails."
             )
@@ -76,7 +82,7 @@ def _read_run(path: Path, data: dict[str, Any], commit: str) -> Run:
                 )
             except DAMAGE as error:
                 run.skipped.append(_skipped(f"{parameter} in {path}", error))
-    if not run.records and not run.skipped:
+    if not is_ours:
         raise _PlainSuite("it has no records of layerbench's")
     return run
 

@@ -150,3 +150,12 @@ def test_no_value_of_the_wrong_type_gives_a_traceback(tmp_path):
         path.write_text(json.dumps(data))
         with contextlib.suppress(UsageError):
             load_asv_results(path)
+
+
+@pytest.mark.parametrize(("figures", "complaints"), [([float("nan")], 0), ([None], 1), (None, 1)])
+def test_a_commit_that_was_skipped_is_not_reported_as_one_that_failed(tmp_path, figures, complaints):
+    early = result([record()], commit="b" * 40) | {"layerbench": {}}
+    early["results"][TIME][0] = figures
+    write(tmp_path, early), write(tmp_path, result([record()], date=2))
+    (run,) = load_asv_results(tmp_path / ".asv").values()
+    assert len(run.skipped) == complaints
