@@ -18,8 +18,6 @@ from layerbench.reports.output.spreadsheet import csv_bytes
 from layerbench.reports.topics import breakdown
 
 MAX_HEADER_BYTES = 1 << 20
-OUR_TITLE = re.compile("· layerbench</title>|<title>layerbench report: ".encode())
-"""As pages have it now, and as they had it in 0.1.0."""
 
 
 def write_report(
@@ -39,7 +37,7 @@ def write_report(
         raise UsageError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     csv_path, chart_folder = _companions(path)
     if _is_the_users_page(path):
-        raise UsageError(f"The report would replace {path}, which is no report. Name another page, or remove it.")
+        raise UsageError(f"The report would replace {path}, which is no web page. Name a file that ends in .html.")
     if _is_the_users_table(csv_path):
         raise UsageError(f"The report would replace {csv_path}, which is no report's table. Name another page.")
     contents = Contents(runs, baseline)
@@ -68,13 +66,11 @@ def _companions(path: Path) -> tuple[Path, Path]:
 
 
 def _is_the_users_page(page: Path) -> bool:
-    """Other tools write a report.html too."""
-    is_a_runs = page.name == "report.html" and page.with_name("records").is_dir()
-    if is_a_runs or page.is_symlink() or not page.is_file():
+    """A slip such as `-o bench.py` must not cost a file. Any web page may be replaced."""
+    if page.suffix.lower() in (".html", ".htm") or page.is_symlink() or not page.is_file():
         return False
     with page.open("rb") as file:
-        start = file.read(MAX_HEADER_BYTES)
-    return bool(start) and not OUR_TITLE.search(start)
+        return not b"<!doctype html>".startswith(file.read(15).lower())
 
 
 def _is_the_users_table(table: Path) -> bool:

@@ -169,12 +169,6 @@ def test_a_report_goes_into_a_new_folder_that_is_named_with_a_slash(layerbench):
     assert layerbench("report", "run", "-o", "pages/").out == "Report: pages/report.html\n"
 
 
-@pytest.mark.parametrize("name", ["report.pdf", "speed.PNG", "summary.md"])
-def test_a_page_is_not_written_under_the_name_of_another_format(layerbench, name):
-    assert_one_line(layerbench("report", "run", "-o", name), name, ".html")
-    assert not Path(name).exists()
-
-
 def test_a_folder_of_init_s_or_the_gate_s_that_is_no_run_gets_its_own_advice(layerbench):
     Path(".asv").mkdir()
     assert_one_line(layerbench("report", ".asv"), "Run `asv run`")

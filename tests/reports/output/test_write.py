@@ -51,17 +51,16 @@ def test_a_report_s_table_is_replaced_and_the_user_s_own_is_not(tmp_path, page, 
     assert (tmp_path / table).read_text() == "batch_size\n8\n"
 
 
-@pytest.mark.parametrize("page", ["report.html", "bench.py", "shapes.csv"])
-def test_a_file_that_is_no_report_s_page_is_not_replaced(tmp_path, page):
-    (tmp_path / page).write_text(text := "<!doctype html><title>Tests of layerbench</title>")
+@pytest.mark.parametrize("page", ["bench.py", "shapes.csv"])
+def test_a_file_that_is_no_web_page_is_not_replaced(tmp_path, page):
+    (tmp_path / page).write_text(text := "batch_size = 8")
     with pytest.raises(UsageError, match=f"would replace .*{page}"):
         write_report({"run": Run([])}, tmp_path / page)
     assert (tmp_path / page).read_text() == text and names_in(tmp_path) == {page}
 
 
-def test_an_empty_file_and_a_run_s_damaged_page_are_replaced(tmp_path):
-    (tmp_path / "records").mkdir()
-    for page, text in (("temporary.html", ""), ("report.html", "<!doc")):
+def test_an_empty_file_and_any_web_page_are_replaced(tmp_path):
+    for page, text in (("temporary", ""), ("report.html", "old"), ("page", "<!DOCTYPE html><html>")):
         (tmp_path / page).write_text(text)
         write_report({"run": Run([])}, tmp_path / page)
         assert "</html>" in (tmp_path / page).read_text()

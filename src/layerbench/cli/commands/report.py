@@ -10,8 +10,6 @@ from layerbench.harness.compare.asv_results import is_asv_results
 from layerbench.harness.errors import UsageError
 from layerbench.impls.files import write_atomically
 
-OTHER_FORMATS = (".pdf", ".png", ".svg", ".jpg", ".md", ".json", ".xlsx", ".docx")
-
 
 def _beside_asv_results(results: Path) -> Path:
     """A folder for the report that git ignores, since asv runs in a checkout. It is in the `.asv` of the results."""
@@ -42,14 +40,12 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("-o", "--output", type=_page, metavar="FILE", help=default)
     parser.add_argument("--baseline", metavar="IMPL", help="what speedups are against, such as jax or 'torch graph'")
     options = parser.parse_args(arguments)
-    output = options.output
-    if output and output.suffix.lower() in OTHER_FORMATS and not output.is_dir():
-        raise UsageError(f"Cannot write {output}: a report is a web page. Name a file that ends in .html.")
     paths = list(dict.fromkeys(options.runs))
     runs = load_runs(paths)
 
     from layerbench.reports.output.write import write_report
 
+    output = options.output
     try:
         if output is None or output.is_dir():
             output = (output or _default_folder(paths)) / "report.html"
