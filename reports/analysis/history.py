@@ -64,14 +64,23 @@ def value(row: Row, figure: str) -> float | None:
     return found if found and found > 0 else None
 
 
+def _process_noise(rows: Sequence[Row]) -> float:
+    """The variance that its processes give a run's log time, on average. Zero if no run has several."""
+    logs = [[math.log(ms) for ms in process_medians(row.record)] for row in rows]
+    return statistics.fmean([statistics.variance(one) / len(one) for one in logs if len(one) > 1] or [0.0])
+
+
 def _change(before: Sequence[Row], after: Sequence[Row], figure: str, chances: int) -> Change | None:
     """The change between two segments of a line, if it is significant after correcting for `chances` tests."""
     record = after[0].record
     drift = time_drift(record) if figure == TIME else MEMORY_DRIFT
+    first, second = ([value(row, figure) or 0.0 for row in side] for side in (before, after))
     if figure == TIME and len(before) == len(after) == 1:
         first, second = (process_medians(side[0].record) for side in (before, after))
-    else:
-        first, second = ([value(row, figure) or 0.0 for row in side] for side in (before, after))
+    elif figure == TIME and max(len(before), len(after)) < SETTLED and (noise := _process_noise([*before, *after])):
+        # The variance of two or three runs is so uncertain that it could hide a step of any size.
+        first, second = ([statistics.geometric_mean(side)] for side in (first, second))
+        drift = math.sqrt(drift**2 + 2 * noise)
     settled = min(len(before), len(after)) >= SETTLED
     drift = 0.0 if settled else drift * math.sqrt((1 / len(before) + 1 / len(after)) / 2)
     change = judge(first, second, THRESHOLD, drift, chances)

@@ -124,3 +124,16 @@ def test_only_the_last_two_runs_of_a_case_get_findings(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert re.findall(r"<h3>On .* run (\d)</h3>", page) == ["1", "3", "4"]
     assert "last 2 runs" in page
+
+
+def of_processes(*times):
+    one = record(ms=[1] * len(times))
+    return replace(one, processes=[replace(p, samples_ms=[ms]) for p, ms in zip(one.processes, times, strict=True)])
+
+
+def test_noise_between_two_runs_does_not_hide_a_large_step_beside_them():
+    """The first times are a NumPy function's on shared cores, before and after its work was tripled."""
+    old, new = [of_processes(0.311, 0.314, 0.186), of_processes(0.242, 0.247, 0.185)], of_processes(0.942, 0.574, 0.608)
+    assert steps(by_commit(*old, new)) == [(TIME, "2", 2.2)]
+    assert steps(by_commit(new, *old)) == [(TIME, "1", 0.5)]
+    assert steps(by_commit(*old, of_processes(0.6, 0.19, 0.55))) == []
