@@ -17,18 +17,23 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-import layerbench
 from layerbench.harness.device.nvml import gpu_id
+from layerbench.harness.device.turns import untimed_work
+from layerbench.harness.worker.descendants import await_idle_descendants
 from layerbench.impls.tuning.device_lock import alone, sharing
+
+with untimed_work(["gpu"]):
+    import torch
+    from torch import Tensor, nn
+
+    from layerbench import race
+
+    GPU = torch.cuda.is_available()
 
 SHARE, LEAST_MS = 0.1, 0.02
 LOOP_S, WARM_UP = 1.0, 5
 MATCH = 1e-3
 """The relative error of `best` against the model, both in fp32."""
-GPU = torch.cuda.is_available()
 Verdicts = Iterator[tuple[bool, str]]
 
 
@@ -84,6 +89,7 @@ def loop_ms(step: Callable[[], object], waits_itself: bool = False) -> float:
     # Compilers work in the first steps.
     for _ in range(WARM_UP):
         step()
+    await_idle_descendants()
     with alone():
         spent = 0.0
         while len(times) < 2 * WARM_UP or spent < LOOP_S:
@@ -110,10 +116,11 @@ def near(label: str, raced_ms: float, by_hand_ms: float) -> tuple[bool, str]:
 
 
 def model_race(build: Callable[[], tuple[nn.Module, Tensor]], mode: str, **options: Any) -> Verdicts:
-    torch.manual_seed(0)
-    model, x = (one.to("cuda" if GPU else "cpu") for one in build())
+    with sharing(gpu_id()):
+        torch.manual_seed(0)
+        model, x = (one.to("cuda" if GPU else "cpu") for one in build())
     model.train(mode != "forward")
-    result = layerbench.race(model, x, mode=mode, **options)
+    result = race(model, x, mode=mode, **options)
     yield from rows(result, {"torch eager"})
     if result.winner:
         with sharing(gpu_id()):
@@ -146,8 +153,11 @@ def by_hand(result: Any, model: nn.Module, x: Tensor, mode: str) -> Verdicts:
 
 
 def triton_race(**options: Any) -> Verdicts:
-    import triton
-    import triton.language as tl
+    with sharing(gpu_id()):
+        import triton
+        import triton.language as tl
+
+        x = torch.randn(4096, 1000, device="cuda")
 
     @triton.jit
     def kernel(x, y, width, block: tl.constexpr):
@@ -160,8 +170,8 @@ def triton_race(**options: Any) -> Verdicts:
         kernel[(len(x),)](x, y := torch.empty_like(x), x.shape[1], triton.next_power_of_2(x.shape[1]))
         return y
 
-    rivals, x = {"torch": lambda x: x.softmax(1), "triton": mine}, torch.randn(4096, 1000, device="cuda")
-    result = layerbench.race(rivals, x, **options)
+    rivals = {"torch": lambda x: x.softmax(1), "triton": mine}
+    result = race(rivals, x, **options)
     yield from rows(result, set(rivals))
     with sharing(gpu_id()):
         for row in result.table.dropna(subset="median_ms").itertuples():
@@ -171,15 +181,16 @@ def triton_race(**options: Any) -> Verdicts:
 def flax_race(**options: Any) -> Verdicts:
     # JAX would otherwise take most of the GPU's memory from the workers.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import jax
-    import numpy as np
-    from flax import linen
+    with sharing(gpu_id()):
+        import jax
+        import numpy as np
+        from flax import linen
 
-    batch, steps, width = (16, 100, 256) if GPU else (4, 20, 32)
-    model = linen.Sequential([linen.RNN(linen.GRUCell(width)), linen.LayerNorm(), linen.Dense(10)])
-    x = jax.random.normal(jax.random.key(0), (batch, steps, width))
-    variables = model.init(jax.random.key(1), x)
-    result = layerbench.race(model, variables, x, **options)
+        batch, steps, width = (16, 100, 256) if GPU else (4, 20, 32)
+        model = linen.Sequential([linen.RNN(linen.GRUCell(width)), linen.LayerNorm(), linen.Dense(10)])
+        x = jax.random.normal(jax.random.key(0), (batch, steps, width))
+        variables = jax.block_until_ready(model.init(jax.random.key(1), x))
+    result = race(model, variables, x, **options)
     yield from rows(result, {"jax eager", "jax jit"})
     if not result.winner:
         return
@@ -208,7 +219,7 @@ def main() -> None:
         for mode in options.modes
         if name in options.only
     }
-    races |= {name: race(timing=timing) for name, race in others.items() if name in options.only}
+    races |= {name: other(timing=timing) for name, other in others.items() if name in options.only}
     failures = []
     for title, verdicts in races.items():
         print(f"\n{title}", flush=True)

@@ -165,7 +165,8 @@ def file_plan(
         sys.path.insert(0, str(Path(file).resolve().parent))
     seed = axes["seed"].values[0] if "seed" in axes else 0
     cases: list[Case] = []
-    for built in build_subjects(file, only, pins, seed, folder, unbuilt):
+    devices = ["gpu" if one == "auto" else one for one in axes.get("device", Axis("device", ["auto"])).values]
+    for built in build_subjects(file, only, pins, seed, folder, unbuilt, devices):
         declared = [f"{key}={','.join(map(str, values))}" for key, values in built.keys.items()]
         workload, origin = (
             {SUBJECT: built.function, **built.arguments},

@@ -9,7 +9,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
@@ -21,6 +21,7 @@ from layerbench.harness.device import nvml
 from layerbench.harness.device.frameworks import worker_environment
 from layerbench.harness.device.gpu_context import has_gpu_open
 from layerbench.harness.device.memory import spare_bytes
+from layerbench.harness.device.turns import untimed_work
 from layerbench.harness.scheduler.interpreters import Interpreter, other_interpreter, this_interpreter
 from layerbench.harness.scratch import blame_the_disk, scratch_folder
 from layerbench.harness.worker import fork_server
@@ -29,7 +30,7 @@ from layerbench.harness.worker.run_task import DEBUG_IT, perform
 from layerbench.harness.worker.tasks import Answer, Measured, Probe, Task, TaskFailed, failed, read_answer
 from layerbench.impls.base import Device, Unavailable
 from layerbench.impls.notes import Note, as_note
-from layerbench.impls.tuning.device_lock import LockFolderError
+from layerbench.impls.tuning.device_lock import LockFolderError, standing_aside
 
 START_TIMEOUT_S = 300.0
 POLL_S = 0.1
@@ -97,7 +98,12 @@ class _Server:
                 raise BrokenPipeError
             self._unread += chunk
         line, _, self._unread = self._unread.partition(b"\n")
-        return dict(json.loads(line))
+        return dict(json.loads(line)) if line else None
+
+    def await_imports(self) -> None:
+        """For a server that has had no task yet. If it dies or hangs, its first task says so."""
+        assert self.process.stdout
+        select.select([self.process.stdout], [], [], START_TIMEOUT_S)
 
     def send(self, task: Task) -> None:
         assert self.process.stdin
@@ -196,7 +202,8 @@ class _Server:
 class Servers:
     """One server for each `Key`, started when first needed. Leaving the `with` ends them all.
 
-    `folder` is for temporary files, and goes with them.
+    `folder` is for temporary files, and goes with them. Once a GPU's server has been asked for, the run holds the GPU's
+    lock for all that its servers do: here while they start and for tasks on the host, and otherwise in the server.
     """
 
     def __init__(self) -> None:
@@ -206,6 +213,7 @@ class Servers:
         self._interpreters = {"": this_interpreter()}
         self._servers: dict[Key, _Server] = {}
         self._probes: dict[Key, Probe] = {}
+        self._devices: set[Device] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -215,8 +223,14 @@ class Servers:
             server.close()
         self._cleanup.close()
 
+    def _untimed(self) -> AbstractContextManager[None]:
+        return untimed_work(self._devices, self.on_wait)
+
+    def _is_running(self, key: Key) -> bool:
+        return key in self._servers and self._servers[key].process.poll() is None
+
     def _server(self, key: Key) -> _Server:
-        if key not in self._servers or self._servers[key].process.poll() is not None:
+        if not self._is_running(key):
             self.stop(key)
             if key.python not in self._interpreters:
                 self._interpreters[key.python] = other_interpreter(key.python, self.folder / "lent")
@@ -251,11 +265,17 @@ class Servers:
 
         `meanwhile` is called while they import their frameworks.
         """
+        new = [key for key in dict.fromkeys(keys) if key not in self._probes]
+        self._devices |= {key.device for key in new}
+        with self._untimed() if new else nullcontext():
+            self._start(new, meanwhile)
+
+    def _start(self, keys: Iterable[Key], meanwhile: Callable[[], None]) -> None:
         pending = {}
-        for key in dict.fromkeys(keys):
+        for key in keys:
             if key.device == "gpu" and not nvml.gpu_name():
                 self._probes[key] = Probe(NO_GPU)
-            elif key not in self._probes:
+            else:
                 try:
                     pending[key] = self._server(key)
                     pending[key].send(Task("probe", key.framework, key.device, python=key.python))
@@ -274,9 +294,12 @@ class Servers:
 
     def execute(self, task: Task, timeout_s: float) -> Answer:
         """The answer that the task's kind has. Raises TaskFailed in place of one."""
-        server = self._server(Key(task.framework, task.device, task.python))
-        server.send(task)
-        return self._collect(server, timeout_s)
+        if not self._is_running(key := Key(task.framework, task.device, task.python)):
+            with self._untimed():
+                self._server(key).await_imports()
+        with standing_aside(nvml.gpu_id()) if fork_server.takes_the_gpus_lock(task) else self._untimed():
+            (server := self._servers[key]).send(task)
+            return self._collect(server, timeout_s)
 
 
 class InProcess(Servers):
@@ -290,7 +313,8 @@ class InProcess(Servers):
         if task.kind != "measure":
             return super().execute(task, timeout_s)
         lock = fork_server.device_lock_for(replace(task, gpu=nvml.gpu_id()))
-        with lock, patch.dict(os.environ, worker_environment(task.framework, task.device)):
+        share = nullcontext() if fork_server.takes_the_gpus_lock(task) else self._untimed()
+        with share, lock, patch.dict(os.environ, worker_environment(task.framework, task.device)):
             # Tracing would take CUPTI away from the user's profiler.
             answer = perform(replace(task, trace=False))
         if not isinstance(answer, Measured):

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from layerbench.harness.decode import decode
+from layerbench.harness.device.turns import untimed_work
 from layerbench.harness.errors import UsageError, first_line, suggest
 from layerbench.harness.subjects.describe import Description, describe
 from layerbench.harness.subjects.model_files import MODEL_FILES
@@ -183,14 +184,21 @@ def _build_here(
 
 
 def build_subjects(
-    file: str, only: str, pins: Mapping[str, list[Any]], seed: int, folder: Path, unbuilt: list[Unbuilt] | None = None
+    file: str,
+    only: str,
+    pins: Mapping[str, list[Any]],
+    seed: int,
+    folder: Path,
+    unbuilt: list[Unbuilt] | None = None,
+    devices: Sequence[str] = (),
 ) -> list[Built]:
     """Write a bundle to `folder` for each point of the file's workloads, or of the `only` one. Raises UsageError.
 
     If `unbuilt` is given, a point that cannot be built is added to it, and the others are still built.
+    `devices` are those that the run may use.
     """
     answer = folder / "built.json"
-    request = json.dumps([file, only, pins, seed, str(folder), unbuilt is not None, sys.path])
+    request = json.dumps([file, only, pins, seed, str(folder), unbuilt is not None, devices, sys.path])
     command = [sys.executable, "-P", "-m", __name__, str(answer)]
     # What the file prints goes to stderr, which leaves stdout to the run's own results.
     code = subprocess.run(command, input=request.encode(), stdout=2, check=False).returncode
@@ -207,11 +215,12 @@ def build_subjects(
 
 
 def _main(answer: Path) -> None:
-    file, only, pins, seed, folder, keep_going, sys.path[:] = json.load(sys.stdin)
+    file, only, pins, seed, folder, keep_going, devices, sys.path[:] = json.load(sys.stdin)
     sys.argv = [file]
     result: Sequence[Any] | str
     try:
-        result = list(map(asdict, _build_here(file, only, pins, seed, Path(folder), keep_going)))
+        with untimed_work(devices):
+            result = list(map(asdict, _build_here(file, only, pins, seed, Path(folder), keep_going)))
     except Exception as error:
         result = _explained(file, error)
     answer.write_text(json.dumps(result))

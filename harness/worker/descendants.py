@@ -1,9 +1,10 @@
-"""What a fork server does with its worker's output, and with the processes that its worker leaves behind."""
+"""What becomes of a worker's output, and of the processes that it starts."""
 
 import ctypes
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ PR_SET_CHILD_SUBREAPER = 36
 LOG_BYTES = 16 << 10
 """How much of the end of a worker's output is kept."""
 DRAIN_S = 2.0
+QUIET_S, LONGEST_BUSY_S = 0.2, 15.0
+BUSY_CORES = 0.1
 
 
 def adopt_orphans() -> None:
@@ -19,13 +22,35 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-def _children() -> Iterator[int]:
-    """Read from /proc, since another interpreter's server may lack psutil."""
+def _processes() -> Iterator[tuple[int, int, int]]:
+    """Each one's id, parent and ticks of CPU time. Read from /proc, since another interpreter may lack psutil."""
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):
             # The parent's id is the second field after the name, which may itself hold spaces and brackets.
-            if int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                yield int(folder.name)
+            fields = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            yield int(folder.name), int(fields[1]), sum(map(int, fields[11:15]))
+
+
+def _children() -> Iterator[int]:
+    return (pid for pid, parent, _ in _processes() if parent == os.getpid())
+
+
+def _descendants_cpu_s() -> float | None:
+    """None if there are none."""
+    everyone, parents, found = list(_processes()), {os.getpid()}, dict[int, int]()
+    while generation := {pid: ticks for pid, parent, ticks in everyone if parent in parents and pid not in found}:
+        found, parents = found | generation, set(generation)
+    return sum(found.values()) / os.sysconf("SC_CLK_TCK") if found else None
+
+
+def await_idle_descendants() -> None:
+    """A compiler's pool of processes may still be starting after the step that it was made for."""
+    until, used = time.monotonic() + LONGEST_BUSY_S, _descendants_cpu_s()
+    while used is not None and time.monotonic() < until:
+        time.sleep(QUIET_S)
+        before, used = used, _descendants_cpu_s()
+        if used is not None and abs(used - before) < BUSY_CORES * QUIET_S:
+            return
 
 
 def kill_descendants() -> None:

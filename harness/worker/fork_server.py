@@ -1,7 +1,7 @@
 """A fork server: it imports one framework, never touches the GPU, and forks a fresh worker for each task.
 
-It reads a JSON request a line, and answers each with the worker's process id and then its exit code, or else with
-the reason why the device's lock could not be taken.
+It writes an empty line once it has imported the framework. It then reads a JSON request a line, and answers each with
+the worker's process id and then its exit code, or else with the reason why the device's lock could not be taken.
 """
 
 import ctypes
@@ -55,9 +55,14 @@ def _work(task: Task, output: int, answer: str, server: int) -> NoReturn:
         os._exit(code)
 
 
+def takes_the_gpus_lock(task: Task) -> bool:
+    """During any other task of a run on the GPU, the scheduler holds that lock."""
+    return task.device == "gpu" and task.kind not in ("probe", "screen")
+
+
 def device_lock_for(task: Task, flag: Path | None = None) -> AbstractContextManager[None]:
     """Runs on different GPUs, or pinned to different cores, do not wait for each other."""
-    if task.device == "gpu" and task.kind != "screen":
+    if takes_the_gpus_lock(task):
         return sharing(task.gpu or nvml.visible_gpu(), flag=flag)
     if task.kind in ("reference", "roofline", "measure", "profile"):
         return holding_cores(os.sched_getaffinity(0), flag)
@@ -92,6 +97,7 @@ def serve(framework: str, device: str) -> None:
     if device == "gpu":
         with suppress(ImportError):
             importlib.import_module("pynvml")
+    replies.write("\n")
     for line in sys.stdin:
         request = json.loads(line)
         task = decode(Task, request["task"])
@@ -104,10 +110,8 @@ def serve(framework: str, device: str) -> None:
             try:
                 lock.enter_context(device_lock_for(task, Path(request["waiting"])))
             except LockFolderError as error:
-                # A probe times nothing, and doctor must get its answer.
-                if task.kind != "probe":
-                    reply({"no_lock": str(error)})
-                    continue
+                reply({"no_lock": str(error)})
+                continue
             from_worker, output = os.pipe()
             if (worker := os.fork()) == 0:
                 replies.close()

@@ -17,12 +17,13 @@ from layerbench.harness.device.frameworks import framework_named
 from layerbench.harness.records.case import Case
 from layerbench.harness.records.record import GpuState, Process
 from layerbench.harness.worker.audit import Audit, audit_for
+from layerbench.harness.worker.descendants import await_idle_descendants
 from layerbench.harness.worker.shortcuts import Shortcuts, first_step_s
 from layerbench.harness.worker.tasks import Measured, Task, failed, load_test_data
 from layerbench.harness.worker.trace import checked_trace
 from layerbench.impls.base import Implementation, Prepared
 from layerbench.impls.notes import Note, as_note
-from layerbench.impls.tuning.device_lock import alone
+from layerbench.impls.tuning.device_lock import alone, was_shared
 from layerbench.impls.tuning.timer import AUDIT_SHARE, Sampling, sample
 from layerbench.impls.verify.check import CheckResult, VerificationData, compare, exercise
 from layerbench.impls.verify.testdata import for_timing
@@ -80,6 +81,9 @@ def _time(
     # A full collection would visit every object that the framework made on import.
     gc.freeze()
     flush = cache_flush(case.device) if case.timing.cold_cache else None
+    if was_shared():
+        # They would go on working while this process waits for its turn and another is timed.
+        await_idle_descendants()
     with alone():
         watch = ContentionWatch(case.device)
         sampling = Sampling(case.timing.kind, case.timing.budget_s, case.timing.steps, flush, audit.check)

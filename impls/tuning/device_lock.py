@@ -4,8 +4,9 @@ import fcntl
 import hashlib
 import os
 import tempfile
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -88,6 +89,10 @@ def _try_lock(descriptor: int, how: int) -> bool:
     return True
 
 
+def _holder(name: str) -> tuple[str, int, int]:
+    return name, os.getpid(), threading.get_ident()
+
+
 class _DeviceLock:
     """A read/write lock between processes that favours writers. Untimed work is a reader, and timing is a writer.
 
@@ -96,9 +101,10 @@ class _DeviceLock:
     starts until every waiting process has done its timing, and work pauses once for all of them.
     """
 
-    def __init__(self, name: str, flag: Path | None) -> None:
+    def __init__(self, name: str, flag: Path | None, on_wait: Callable[[], None]) -> None:
         self._turnstile, self._room = _open_lock(name, "door"), _open_lock(name, "room")
-        self._flag, self.was_shared = flag, False
+        self._flag, self._on_wait, self.was_shared = flag, on_wait, False
+        self.holder = _holder(name)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -112,7 +118,9 @@ class _DeviceLock:
     def _lock(self, descriptor: int, how: int) -> None:
         """It tries for the whole lock first, since only that shows whether another run has a share of it."""
         with nullcontext() if _try_lock(descriptor, fcntl.LOCK_EX) else self._waiting():
-            fcntl.flock(descriptor, how)
+            if not _try_lock(descriptor, how):
+                self._on_wait()
+                fcntl.flock(descriptor, how)
 
     def _enter(self, turnstile: int, room: int) -> None:
         fcntl.flock(self._room, fcntl.LOCK_UN)
@@ -138,6 +146,9 @@ class _DeviceLock:
                     time.sleep(POLL_S)
         self._enter(turnstile=fcntl.LOCK_SH, room=fcntl.LOCK_EX)
 
+    def leave(self) -> None:
+        fcntl.flock(self._room, fcntl.LOCK_UN)
+
     def close(self) -> None:
         for descriptor in (self._turnstile, self._room):
             fcntl.flock(descriptor, fcntl.LOCK_UN)
@@ -148,13 +159,17 @@ _share: _DeviceLock | None = None
 
 
 @contextmanager
-def sharing(name: str, flag: Path | None = None) -> Iterator[None]:
+def sharing(name: str, flag: Path | None = None, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Use the device of this name, once no one else is timing on it. The file `flag` exists during any wait.
 
-    A process that is forked inside inherits the share.
+    `on_wait` is called as a wait begins. A process that is forked inside inherits the share. A thread that already has
+    a share keeps it, since a second would queue behind those who wait for the first to end.
     """
     global _share
-    _share = share = _DeviceLock(name, flag)
+    if _share and _share.holder == _holder(name):
+        yield
+        return
+    _share = share = _DeviceLock(name, flag, on_wait)
     try:
         share.work()
         yield
@@ -168,6 +183,18 @@ def alone() -> Iterator[None]:
     """Wait for the others to finish or pause. Outside `sharing` it does nothing."""
     if share := _share:
         share.time()
+    try:
+        yield
+    finally:
+        if share:
+            share.work()
+
+
+@contextmanager
+def standing_aside(name: str) -> Iterator[None]:
+    """Give up this thread's share, if it has one, in order to wait for a process that takes the lock itself."""
+    if share := _share if _share and _share.holder == _holder(name) else None:
+        share.leave()
     try:
         yield
     finally:

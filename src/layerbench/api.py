@@ -11,6 +11,7 @@ import pandas as pd
 
 from layerbench.cli.progress import progress_bar
 from layerbench.harness.config.expand import RunPlan, expand
+from layerbench.harness.device.turns import untimed_work
 from layerbench.harness.errors import UsageError
 from layerbench.harness.records.case import override_text
 from layerbench.harness.records.record import Record, Run, read_records, stored_traces
@@ -78,8 +79,6 @@ def measure_plan(plan: RunPlan) -> Run:
         with tempfile.TemporaryDirectory(prefix="layerbench-") as scratch, bar as progress:
             records = run(plan.cases, Path(scratch), in_process=plan.in_process, progress=progress)
             return _with_traces(records, Path(scratch))
-    from layerbench.reports.output.write import write_report
-
     with claim_folder(plan) as folder, bar as progress:
         if not plan.launcher:
             records = run(plan.cases, folder, plan.resume, plan.in_process, progress)
@@ -89,7 +88,10 @@ def measure_plan(plan: RunPlan) -> Run:
             stored = finished_records(plan.cases, folder, retry=False)
             records = [stored[case.identity] for case in plan.cases]
         if records:
-            write_report({folder.resolve().name: read_records(folder)}, folder / "report.html")
+            with untimed_work(case.device for case in plan.cases):
+                from layerbench.reports.output.write import write_report
+
+                write_report({folder.resolve().name: read_records(folder)}, folder / "report.html")
         return _with_traces(records, folder)
 
 

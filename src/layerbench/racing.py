@@ -16,6 +16,7 @@ import pandas as pd
 from layerbench.api import keyword_overrides, measure_plan
 from layerbench.conf.schema import RunSchema, TimingSchema
 from layerbench.harness.config.subjects import subject_plan
+from layerbench.harness.device.turns import untimed_work
 from layerbench.harness.errors import UsageError, nearest
 from layerbench.harness.records.record import Record, Run
 from layerbench.harness.scratch import scratch_folder
@@ -25,6 +26,7 @@ from layerbench.harness.subjects.bundle import placed_copy
 from layerbench.harness.subjects.describe import describe
 from layerbench.harness.subjects.model_files import as_model
 from layerbench.harness.subjects.recipes import AS_GIVEN, Recipe
+from layerbench.harness.subjects.trees import leaves
 from layerbench.harness.subjects.work import SUBJECT
 from layerbench.harness.subjects.workload_file import PLAIN, listed
 from layerbench.impls.files import expand_home, write_atomically
@@ -83,6 +85,10 @@ class Race:
             if not recipe.runs_at_home:
                 raise UsageError(cause)
             warnings.warn(f"{cause} Until then, best is {record.case.label}.", stacklevel=3)
+        with untimed_work([recipe.device]):
+            return self._made(record, recipe)
+
+    def _made(self, record: Record, recipe: Recipe) -> Any:
         model = self._subject[record.case.impl.name] if isinstance(self._subject, Mapping) else self._subject
         moved = "moved" in recipe.traits
         if recipe.framework == "torch" and (recipe.cast or (moved and "module" not in recipe.traits)):
@@ -111,9 +117,10 @@ class Race:
 
     def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
         """Write the HTML report, with its CSV and charts beside it, and give its path."""
-        from layerbench.reports.output.write import write_report
+        with untimed_work(record.case.device for record in self._records):
+            from layerbench.reports.output.write import write_report
 
-        write_report({"race": self._run}, file := expand_home(os.fspath(path)))
+            write_report({"race": self._run}, file := expand_home(os.fspath(path)))
         return file
 
     def __repr__(self) -> str:
@@ -121,6 +128,18 @@ class Race:
 
     def _repr_html_(self) -> str:
         return ranking_html(self._records)
+
+
+def _likely_devices(asked: Any, subject: Any, call: Any) -> list[str]:
+    """Where the race will run, as far as that is known before its subject is inspected."""
+    models = subject.values() if isinstance(subject, Mapping) else [subject]
+    on_gpu = any(isinstance(model, str | os.PathLike) for model in models) or any(
+        (adapter := adapter_of_array(leaf)) and adapter.on_gpu(leaf) for _, leaf in leaves(call, "")
+    )
+    return [
+        "gpu" if on_gpu and device == "auto" else device
+        for device in map(str, listed("auto" if asked is None else asked))
+    ]
 
 
 def race(
@@ -169,11 +188,12 @@ def race(
     given = {"mode": mode, "dtype": dtype, "out": out} | keys
     overrides = list(keyword_overrides({key: value for key, value in given.items() if value is not None}))
     with scratch_folder() as folder, ExitStack() as settings:
-        found = describe(
-            subject, inputs, {} if kwargs is None else kwargs, reference, folder / "subject.pickle", pins, seed
-        )
-        workload = {SUBJECT: found.name, "inputs": found.inputs, **pins}
-        plan = subject_plan(found, workload, overrides, None if variants is None else listed(variants))
+        with untimed_work(_likely_devices(keys.get("device"), subject, (inputs, kwargs))):
+            found = describe(
+                subject, inputs, {} if kwargs is None else kwargs, reference, folder / "subject.pickle", pins, seed
+            )
+            workload = {SUBJECT: found.name, "inputs": found.inputs, **pins}
+            plan = subject_plan(found, workload, overrides, None if variants is None else listed(variants))
         if "" in sys.path:
             # An interactive interpreter's name for the current folder, which workers do not inherit.
             sys.path.insert(sys.path.index(""), here := str(Path.cwd()))

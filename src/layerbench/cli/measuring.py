@@ -15,6 +15,7 @@ from layerbench.cli.stopping import ShowTraceback
 from layerbench.cli.terminal import Console, real_output
 from layerbench.harness.compare.disturbance import busy_devices, is_disturbed
 from layerbench.harness.config.expand import RunPlan
+from layerbench.harness.device.turns import untimed_work
 from layerbench.harness.errors import UsageError
 from layerbench.harness.records.case import Case
 from layerbench.harness.records.record import Record, read_records
@@ -101,7 +102,9 @@ def carry_out(plan: RunPlan, how_to_resume: Callable[[Path], str]) -> RunResult:
         jobs = f", through {plan.launcher.cluster} jobs" if plan.launcher else ""
         print(f"{headline(plan, pending_cases(plan))}{jobs}. Records go to {folder}", flush=True)
         stopped = _measure(plan, folder, how_to_resume(folder))
-        records = _conclude(plan, folder)
+        # Someone who has pressed Ctrl-C is not kept waiting for other runs.
+        with untimed_work(case.device for case in plan.cases if stopped != INTERRUPTED):
+            records = _conclude(plan, folder)
     if stopped:
         what = "Interrupted" if stopped == INTERRUPTED else "The run is unfinished"
         print(f"{what}. To go on, {how_to_resume(folder)}.", file=sys.stderr)
