@@ -91,7 +91,7 @@ class Race:
     def _made(self, record: Record, recipe: Recipe) -> Any:
         model = self._subject[record.case.impl.name] if isinstance(self._subject, Mapping) else self._subject
         moved = "moved" in recipe.traits
-        if recipe.framework == "torch" and (recipe.cast or (moved and "module" not in recipe.traits)):
+        if recipe.framework == "torch" and (recipe.cast or moved):
             model = placed_copy(model, recipe.device, recipe.cast, had_gpu=not moved)
         if recipe.variant == AS_GIVEN and not recipe.changes_model:
             return model

@@ -42,6 +42,18 @@ def test_a_model_on_the_host_is_moved_on_request_and_stays_where_it_was():
     torch.testing.assert_close(result.best(x.cuda()).cpu(), model(x), atol=1e-4, rtol=1e-4)
 
 
+def test_a_plain_tensor_of_a_model_on_the_host_is_moved_with_the_winner():
+    class Shifted(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + self.offset
+
+    model, x = Shifted(8, 8), torch.randn(4, 8)
+    model.offset = torch.randn(8)
+    result = layerbench.race(model, x, device="gpu", variants=["eager"], **QUICKLY)
+    torch.testing.assert_close(result.best(x.cuda()).cpu(), model(x), atol=1e-4, rtol=1e-4)
+    assert not model.offset.is_cuda and not model.weight.is_cuda
+
+
 def test_a_slice_keeps_its_strides_on_the_gpu():
     rivals = {"stock": lambda x: 2 * x, "assumes dense": lambda x: 2 * x.as_strided(x.shape, (x.shape[1], 1))}
     result = layerbench.race(rivals, torch.randn(64, 256, device="cuda")[:, :100], **QUICKLY)

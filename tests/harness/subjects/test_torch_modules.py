@@ -1,5 +1,7 @@
 """Modules that PyTorch refuses to pickle or to copy are raced all the same, and their winners come home."""
 
+from dataclasses import replace
+
 import pytest
 
 import layerbench
@@ -129,6 +131,25 @@ def test_a_module_that_won_in_another_type_comes_home_with_its_plain_tensors_cas
     model.basis = torch.eye(8)
     result = layerbench.race(model, X, dtype="fp64", variants="eager", in_process=True, **QUICKLY)
     assert torch.allclose(result.best(X.double()), model(X).double(), atol=1e-5)
+
+
+def test_the_winner_is_moved_with_its_plain_tensors(monkeypatch):
+    """The meta device stands in for the GPU."""
+
+    class Projected(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + self.offset
+
+    model = Projected(8, 8)
+    model.offset = torch.ones(8)
+    result = layerbench.race(model, X, variants="eager", in_process=True, **QUICKLY)
+    ((record, recipe),) = result._ranked
+    moved = replace(recipe, device="gpu", traits=[*recipe.traits, "moved"])
+    monkeypatch.setattr(layerbench.Race, "_ranked", [(record, moved)])
+    monkeypatch.setattr("layerbench.harness.subjects.adapters.pytorch._cast", lambda tensor, *_: tensor.to("meta"))
+    monkeypatch.setattr(nn.Module, "cuda", lambda module: module.to("meta"))
+    assert result.best(X.to("meta")).is_meta
+    assert {one.device.type for one in (model.offset, model.weight)} == {"cpu"}
 
 
 @pytest.mark.parametrize("name", MODELS)
