@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import re
-from collections import UserDict
+from collections import Counter, UserDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -26,14 +26,28 @@ def _attributes(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names} | getattr(record, "__dict__", {})
 
 
-def leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+def _walk(tree: Any, path: str, keys: tuple[object, ...]) -> Iterator[tuple[str, tuple[object, ...], Any]]:
     if _is_record(tree):
         tree = _attributes(tree)
     if not isinstance(tree, Mapping | tuple | list):
-        yield path, tree
+        yield path, keys, tree
         return
     for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-        yield from leaves(branch, _child(path, key))
+        yield from _walk(branch, _child(path, key), (*keys, key))
+
+
+def leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Each has a name of its own. Paths that read alike, as with the keys 1 and "1", become `y.1` and `y.1~2`."""
+    found = list(_walk(tree, path, ()))
+    names = [name for name, _, _ in found]
+    if len(set(names)) < len(names):
+        # Numbered by their keys, since a rival may fill its dict in another order.
+        spellings = [[(type(key).__name__, str(key)) for key in keys] for _, keys, _ in found]
+        seen = Counter[str]()
+        for index in sorted(range(len(found)), key=spellings.__getitem__):
+            seen[name := names[index]] += 1
+            names[index] = name if seen[name] == 1 else f"{name}~{seen[name]}"
+    return zip(names, (leaf for _, _, leaf in found), strict=True)
 
 
 def _mapping_like(tree: Any, items: dict[Any, Any]) -> Any:
@@ -48,7 +62,7 @@ def _mapping_like(tree: Any, items: dict[Any, Any]) -> Any:
 
 
 def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str) -> Any:
-    """The same containers, with each leaf replaced by `change(name, leaf)`."""
+    """The same containers, with each leaf replaced by `change(path, leaf)`. Two paths may read alike."""
     kind: Any = type(tree)
     if isinstance(tree, Mapping):
         items = {key: map_leaves(change, branch, _child(path, key)) for key, branch in tree.items()}

@@ -9,6 +9,7 @@ import pytest
 import layerbench
 from layerbench.harness.subjects.bundle import pickle_model
 from layerbench.harness.subjects.recipes import Recipe
+from layerbench.harness.subjects.trees import leaves
 from support.users_code import QUICKLY, cases_of, checked, failures
 
 torch = pytest.importorskip("torch")
@@ -185,3 +186,43 @@ def test_a_subclass_of_dict_keeps_its_attributes_whatever_its_constructor_takes(
     ((_, data, failure),) = checked(cases_of(tmp_path, subject, batch, Attributes({"x": X + 1})))
     assert failure is None and batch["x"] is X
     assert data.expected["y"] == pytest.approx((4 * X + 1).numpy(), abs=1e-5)
+
+
+ALIKE = {
+    "a number and its text": lambda a, b: {1: a, "1": b},
+    "a dot and a level": lambda a, b: {"p.q": a, "p": {"q": b}},
+    "an index and a dot": lambda a, b: {"p": [a], "p.0": b},
+    "two escapes": lambda a, b: {" 0": a, "\u0200": b},
+}
+
+
+@pytest.mark.parametrize("mode", ["forward", "forward_backward"])
+@pytest.mark.parametrize("kind", ALIKE)
+def test_outputs_whose_keys_read_alike_are_each_verified(tmp_path, kind, mode):
+    pack = ALIKE[kind]
+    rivals = {
+        "stock": lambda x: pack(2 * x, 3 * x),
+        "reordered": lambda x: dict(reversed(pack(2 * x, 3 * x).items())),
+        "first": lambda x: pack(5 * x, 3 * x),
+        "second": lambda x: pack(2 * x, 5 * x),
+    }
+    assert set(failures(tmp_path, rivals, X, keys=[f"mode={mode}"])) == {"first", "second"}
+
+
+@pytest.mark.parametrize("kind", ALIKE)
+def test_the_gradients_of_inputs_whose_keys_read_alike_are_each_verified(tmp_path, kind):
+    def product(tree, weights=(1, 1)):
+        a, b = (
+            one * weight - one.detach() * (weight - 1)
+            for (_, one), weight in zip(leaves(tree, ""), weights, strict=True)
+        )
+        return a * b
+
+    rivals = {"stock": product, "first": lambda t: product(t, (2, 1)), "second": lambda t: product(t, (1, 2))}
+    found = failures(tmp_path, rivals, ALIKE[kind](X, X + 1), keys=["mode=forward_backward"])
+    assert set(found) == {"first", "second"}
+
+
+def test_only_names_that_would_be_shared_are_numbered():
+    names = [name for name, _ in leaves({"a.b": 0, 2: [0], 1: 0, "1": 0}, "y")]
+    assert names == ["y.a.b", "y.2.0", "y.1", "y.1~2"]
