@@ -11,6 +11,7 @@ from layerbench.harness.config.expand import RunPlan, expand
 from layerbench.harness.config.file_workload import is_ours_to_run
 from layerbench.harness.config.overrides import MAX_CASES, Axis, parse, too_many_cases
 from layerbench.harness.device import nvml
+from layerbench.harness.device.turns import gpu_among
 from layerbench.harness.errors import UsageError, suggest
 from layerbench.harness.records.case import Case, Choice
 from layerbench.harness.subjects.describe import Description, Entry
@@ -166,7 +167,7 @@ def file_plan(
     seed = axes["seed"].values[0] if "seed" in axes else 0
     cases: list[Case] = []
     devices = ["gpu" if one == "auto" else one for one in axes.get("device", Axis("device", ["auto"])).values]
-    for built in build_subjects(file, only, pins, seed, folder, unbuilt, devices):
+    for built in build_subjects(file, only, pins, seed, folder, unbuilt, gpu_among(devices)):
         declared = [f"{key}={','.join(map(str, values))}" for key, values in built.keys.items()]
         workload, origin = (
             {SUBJECT: built.function, **built.arguments},

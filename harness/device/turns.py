@@ -1,21 +1,20 @@
 """How the process that starts a run takes turns on the GPU with other runs. Its workers take their own."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
 from layerbench.harness.device import nvml
-from layerbench.impls.tuning.device_lock import LockFolderError, sharing
+from layerbench.impls.tuning.device_lock import sharing_if_possible
 
 
-@contextmanager
-def untimed_work(devices: Iterable[str], on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+def gpu_among(devices: Iterable[str]) -> str | None:
+    """The name of the GPU's lock, if a run on these devices uses one."""
+    return nvml.gpu_id() if "gpu" in devices and nvml.gpu_name() else None
+
+
+def untimed_work(devices: Iterable[str], on_wait: Callable[[], None] = lambda: None) -> AbstractContextManager[None]:
     """Keep heavy work on the host away from other runs' timing, if this run's `devices` include the GPU.
 
     To wait inside for a process that takes the GPU's lock, use `standing_aside`, or each would wait for the other.
     """
-    with ExitStack() as lock:
-        if "gpu" in devices and nvml.gpu_name():
-            # The first task that needs the lock reports this.
-            with suppress(LockFolderError):
-                lock.enter_context(sharing(nvml.gpu_id(), on_wait=on_wait))
-        yield
+    return sharing_if_possible(gpu_among(devices), on_wait)

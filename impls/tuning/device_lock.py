@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 TURNSTILES = 1 << 20
@@ -176,6 +176,16 @@ def sharing(name: str, flag: Path | None = None, on_wait: Callable[[], None] = l
     finally:
         _share = None
         share.close()
+
+
+@contextmanager
+def sharing_if_possible(name: str | None, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """For work that times nothing. A lock folder that cannot be used is left to the first task that needs it."""
+    with ExitStack() as lock:
+        if name is not None:
+            with suppress(LockFolderError):
+                lock.enter_context(sharing(name, on_wait=on_wait))
+        yield
 
 
 @contextmanager

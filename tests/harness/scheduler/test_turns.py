@@ -125,10 +125,7 @@ def test_without_a_lock_folder_a_probe_still_answers(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("device", "lock"), [("gpu", "held"), ("auto", "held"), ("cpu", "free")])
-def test_a_file_of_workloads_is_loaded_under_the_lock(tmp_path, monkeypatch, diary, device, lock):
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    stand_in = f"from {nvml.__package__} import nvml\nnvml.gpu_name = nvml.gpu_id = lambda: {GPU!r}"
-    write(tmp_path, "sitecustomize.py", stand_in)
+def test_a_file_of_workloads_is_loaded_under_the_lock(tmp_path, diary, device, lock):
     workload = "import layerbench, numpy, tells\n@layerbench.workload\ndef one(): return abs, (numpy.ones(3),)"
     write(tmp_path, "bench.py", workload)
     file_plan(str(tmp_path / "bench.py"), [f"device={device}"], False, tmp_path)
