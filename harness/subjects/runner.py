@@ -101,7 +101,9 @@ class Runner(Prepared):
         widened = problem.model == REFERENCE and recipe.cast == "float64"
         in_float64 = self.adapter.in_float64(stored) if widened else None
         self.model = stored if in_float64 else self.adapter.open(stored, problem.with_dropout)
-        self.parameters = self.adapter.parameters(self.model, held)
+        # A gradient is known by its array's name, and a parameter may have an input's, such as `x.0`.
+        parameters = self.adapter.parameters(self.model, held)
+        self.parameters = {f"{name}~2" if name in bundle.inputs else name: one for name, one in parameters.items()}
         wide_default = recipe.dtype == "fp64" and "default_fp64" in recipe.traits
         self.adapter.set_up(self.model, recipe.dtype, recipe.mode, problem.with_dropout, widened or wide_default)
         self._loaded = {name: like.values for name, like in bundle.inputs.items()}

@@ -1,6 +1,8 @@
 """What the scheduler and its workers say to each other: JSON for tasks and answers, `.npy` for data."""
 
+import hashlib
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -18,6 +20,7 @@ from layerbench.impls.notes import Note, as_note
 from layerbench.impls.verify.check import VerificationData
 
 TaskKind = Literal["probe", "screen", "reference", "roofline", "measure", "profile"]
+NAME_MAX = 255
 DATA_SETS = 2
 """Each contest has one set of test data to be timed on, and another to be checked on afterwards."""
 PARTS = ("weights", "inputs", "expected", "row_tolerance", "tolerance")
@@ -133,12 +136,18 @@ def read_answer(path: Path) -> Answer | TaskFailed:
     return answer
 
 
+def _array_file(folder: Path, index: int, part: str, name: str) -> Path:
+    """A name that fits stays as it is, since the gate reads the test data of earlier versions."""
+    file = os.fsencode(f"{index}.{part}.{name}.npy")
+    return folder / (os.fsdecode(file) if len(file) <= NAME_MAX else f"{hashlib.sha256(file).hexdigest()}.npy")
+
+
 def save_test_data(folder: Path, index: int, test_data: VerificationData) -> None:
     names = {part: list(getattr(test_data, part)) for part in PARTS}
     with naming_the_cause():
         for part in PARTS:
             for name, values in getattr(test_data, part).items():
-                np.save(folder / f"{index}.{part}.{name}.npy", values)
+                np.save(_array_file(folder, index, part, name), values)
         facts = {"notes": encode(test_data.notes), "stock_error": test_data.stock_error}
         (folder / f"{index}.json").write_text(json.dumps(names | facts))
 
@@ -149,7 +158,7 @@ def load_test_data(folder: Path, index: int) -> VerificationData:
 
     def load(part: str, name: str) -> Any:
         mapped = part in ("expected", "row_tolerance")
-        values = np.asarray(np.load(folder / f"{index}.{part}.{name}.npy", mmap_mode="r" if mapped else None))
+        values = np.asarray(np.load(_array_file(folder, index, part, name), mmap_mode="r" if mapped else None))
         values.flags.writeable = False
         return values
 

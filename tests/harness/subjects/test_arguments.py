@@ -226,3 +226,23 @@ def test_the_gradients_of_inputs_whose_keys_read_alike_are_each_verified(tmp_pat
 def test_only_names_that_would_be_shared_are_numbered():
     names = [name for name, _ in leaves({"a.b": 0, 2: [0], 1: 0, "1": 0}, "y")]
     assert names == ["y.a.b", "y.2.0", "y.1", "y.1~2"]
+
+
+def test_a_parameter_with_the_name_of_an_input_does_not_hide_its_gradient(tmp_path):
+    class Scaled(torch.nn.Module):
+        def __init__(self, slope):
+            super().__init__()
+            self.x, self.slope = torch.nn.ParameterList([torch.ones(())]), slope
+
+        def forward(self, x):
+            return (self.slope * x - (self.slope - 1) * x.detach()) * self.x[0]
+
+    rivals = {"stock": Scaled(1), "same": Scaled(1), "steeper": Scaled(2)}
+    assert set(failures(tmp_path, rivals, X.clone().requires_grad_(), keys=["mode=forward_backward"])) == {"steeper"}
+
+
+def test_a_key_may_be_too_long_for_the_name_of_a_file():
+    key = "accuracy " * 40
+    rivals = {"stock": lambda d: {key: 2 * d[key]}, "other": lambda d: {key: 3 * d[key]}}
+    result = layerbench.race(rivals, {key: np.linspace(-1, 1, 8)}, **QUICKLY)
+    assert list(result.table.status) == ["ok", "wrong"], result
