@@ -54,6 +54,7 @@ test test-fast: $(FOR_TESTING)
 SANITIZED := $(addprefix tests/impls/cuda/,rnn/test_gpu.py::test_each_route_matches_the_reference \
 	rnn/test_gpu.py::test_each_route_follows_resets_and_masks \
 	rnn/test_gpu.py::test_inference_in_pieces_matches_the_reference \
+	rnn/test_gpu.py::test_a_wavefront_matches_the_reference_and_repeats \
 	rnn/test_large_batch_gpu.py::test_the_large_batch_kernel_matches_the_reference_and_repeats \
 	rnn/test_one_step.py::test_the_tuned_kernel_matches_the_reference \
 	conv/test_conv_gpu.py::test_results_match_the_reference_and_repeat_bit_for_bit)

@@ -52,14 +52,21 @@ CPU_REFERENCE_WORK = 1e8
 
 @dataclass(frozen=True)
 class Path:
-    """One way to run a layer. `implementation` runs it alone for timing, and `make_op` builds it in a network."""
+    """One way to run a layer. `implementation` runs it alone for timing, and `make_op` builds it in a network.
+
+    `make_graph_op` takes its place in a network that is replayed from a CUDA graph, if that makes a difference.
+    """
 
     implementation: Callable[..., Implementation]
     make_op: MakeOp
+    make_graph_op: MakeOp | None = None
+
+    def op(self, setting: Setting[Any], graph: bool) -> Op:
+        return ((graph and self.make_graph_op) or self.make_op)(setting)
 
 
 PATHS: dict[str, Path] = {
-    "cuda": Path(Cuda, Cuda().make_op),
+    "cuda": Path(Cuda, Cuda().make_op, Cuda(graph=True).make_op),
     "cuda unfused": Path(partial(Cuda, fuse=False), Cuda(fuse=False).make_op),
     "cudnn": Path(partial(Cudnn, exhaustive_search=True), Cudnn(exhaustive_search=True).make_op),
     **{f"cudnn {name}": Path(partial(Cudnn, name), partial(CudnnRnn, algorithm=name)) for name in ALGORITHMS},
@@ -209,14 +216,14 @@ class Auto(EngineImplementation):
         return name
 
     def make_op(self, setting: Setting[Any]) -> Op:
-        return PATHS[self.path_for(setting)].make_op(setting)
+        return PATHS[self.path_for(setting)].op(setting, self.graph)
 
     def _op_maker(self, taken: list[str]) -> MakeOp:
         """A `make_op` that also appends each op's path to `taken`."""
 
         def make_op(setting: Setting[Any]) -> Op:
             taken.append(self.paths[len(taken)] if self.paths else self.path_for(setting))
-            return PATHS[taken[-1]].make_op(setting)
+            return PATHS[taken[-1]].op(setting, self.graph)
 
         return make_op
 

@@ -45,8 +45,8 @@ def choose(impl: str | None) -> tuple[str, Device]:
 
 
 def _implementation(name: str) -> EngineImplementation:
-    # A seed must repeat the run, which cuDNN's plans that add atomically would not.
-    options = {"deterministic": True} if name == "cudnn" else {}
+    # A seed must repeat the run, which cuDNN's plans that add atomically would not. Steps are replayed from graphs.
+    options = {"cudnn": {"deterministic": True}, "cuda": {"graph": True}}.get(name, {})
     implementation: EngineImplementation = getattr(import_module(f"layerbench.impls.{name}"), name.title())(**options)
     return implementation
 

@@ -66,7 +66,7 @@ class Cuda(EngineImplementation):
         if isinstance(setting.layer, RNN):
             if not chip.ampere:
                 raise refusal("device", "Our RNN kernels need compute capability 8.0 or later.", "Try impl=cudnn.")
-            return make_rnn_op(setting, self.clusters)
+            return make_rnn_op(setting, self.clusters, graph=self.graph)
         if isinstance(setting.layer, ConvTranspose):
             return ConvTransposeOp(setting, chip, self.kernel)
         on_tensor_cores = chip.ampere and self.kernel in ("best", "tensor_core")

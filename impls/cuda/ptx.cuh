@@ -35,6 +35,12 @@ DEVICE float approximate_tanh(float x) {
   return x;
 }
 
+// Within two units in the last place.
+DEVICE float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Within one unit in the last place.
 DEVICE float reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -6,6 +6,7 @@ from typing import Literal, NewType
 
 from layerbench.impls.base import Device
 from layerbench.impls.dtypes import DType, HostArray
+from layerbench.impls.engine.lanes import Lanes
 from layerbench.impls.layers import ActivationName, Shape
 from layerbench.impls.notes import Note
 from layerbench.impls.runtime.types import Array as Array
@@ -100,6 +101,10 @@ class Backend(ABC):
     @abstractmethod
     def least_seconds(self, calls: Sequence[Call], trials: int) -> float:
         """The least time that the device took for the calls."""
+
+    def side_by_side(self, lanes: Lanes) -> Calls:
+        """All the lanes' tasks. Whatever follows waits for them all."""
+        return lanes.in_order()
 
     def capture(self, calls: Sequence[Call]) -> Call:
         """One call that replays these from a graph."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,9 +14,11 @@ from layerbench.impls.base import Unavailable, Unsupported
 from layerbench.impls.capability import missing_type
 from layerbench.impls.dtypes import DType, HostArray, from_bfloat16_bits, host_type, to_bfloat16_bits
 from layerbench.impls.engine.backend import MAX_BLOCKS, THREADS, Array, Backend, Call, Calls, Kind, Pointwise
+from layerbench.impls.engine.lanes import Lanes, Task
 from layerbench.impls.layers import Shape
 from layerbench.impls.rounding import divide_up, next_power_of_two
 from layerbench.impls.runtime import driver
+from layerbench.impls.runtime.capture import frontier, move_frontier
 from layerbench.impls.runtime.cublas import MIN_WORKSPACE_BYTES, WORKSPACE_BYTES, Cublas
 from layerbench.impls.runtime.nvrtc import Binary, Defines, compile_file
 
@@ -215,6 +217,31 @@ class GpuBackend(Backend):
 
     def descend(self, weights: Array, gradients: Array, rate: Array, scale: float) -> Call:
         return self.each(self.small_kernels["descend"], weights.size, weights, gradients, rate, 1 / scale)
+
+    def side_by_side(self, lanes: Lanes) -> Calls:
+        """The lanes overlap only in a graph. They divide cuBLAS's workspace either way, since it affects the bits."""
+        if len(lanes.last) > 1:
+            yield partial(self._run_lanes, self.stream, self._cublas, lanes)
+        else:
+            yield from lanes.in_order()
+
+    @staticmethod
+    def _run_lanes(stream: int, cublas: Cublas, lanes: Lanes) -> None:
+        capturing, parts = driver.is_capturing(stream), {lane: part for part, lane in enumerate(lanes.last)}
+        start, ends = frontier(stream) if capturing else [], dict[Task, list[int]]()
+        try:
+            for task in lanes.tasks:
+                if capturing:
+                    move_frontier(stream, [node for one in task.after for node in ends[one]] or start)
+                cublas.keep_to(parts[task.lane], len(parts))
+                for call in task.calls:
+                    call()
+                if capturing:
+                    ends[task] = frontier(stream)
+            if capturing:
+                move_frontier(stream, [node for task in lanes.last.values() for node in ends[task]])
+        finally:
+            cublas.keep_to(0, 1)
 
     def capture(self, calls: Sequence[Call]) -> Call:
         return driver.Graph(self.stream, calls).instantiate()

@@ -1,10 +1,11 @@
 """What our RNN ops share: walking the stacked layers, with dropout between them."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from layerbench.impls.engine.backend import Array, Calls
+from layerbench.impls.engine.lanes import Lanes, Task
 from layerbench.impls.engine.op import Buffer, Op, Setting, Tensors
 from layerbench.impls.layers import RNN
 
@@ -16,13 +17,15 @@ def rows(sequence: Array) -> Array:
 
 @dataclass(frozen=True)
 class Level:
-    """One stacked layer's part of a call."""
+    """One stacked layer's part of a call. With dropout, `x` is `undropped` times `mask`."""
 
     depth: int
     x: Array
     y: Array
     dy: Array | None
     dx: Array | None
+    undropped: Array
+    mask: Array | None
 
 
 class StackedOp(Op):
@@ -40,6 +43,10 @@ class StackedOp(Op):
 
     @abstractmethod
     def level_backward(self, level: Level, tensors: Tensors) -> Calls: ...
+
+    def level_branches(self, level: Level, tensors: Tensors) -> Sequence[Calls]:
+        """The rest of the backward pass, as branches that may run beside each other and beside the layers below."""
+        return ()
 
     def _names(self, depth: int) -> dict[str, str]:
         """The buffers between this layer and the next. Those that backward will not need again are shared."""
@@ -63,21 +70,32 @@ class StackedOp(Op):
             return {"y": tensors.y, "dy": tensors.dy}
         return {role: tensors.scratch[name][: len(tensors.x)] for role, name in self._names(depth).items()}
 
-    def _level(self, depth: int, tensors: Tensors) -> tuple[Level, dict[str, Array]]:
-        below, above = self._between(depth - 1, tensors), self._between(depth, tensors)
-        return Level(depth, below.get("dropped", below["y"]), above["y"], above.get("dy"), below.get("dy")), below
+    def _levels(self, tensors: Tensors) -> Iterator[Level]:
+        for depth in range(self.layer.num_layers):
+            below, above = self._between(depth - 1, tensors), self._between(depth, tensors)
+            x = below.get("dropped", below["y"])
+            yield Level(depth, x, above["y"], above.get("dy"), below.get("dy"), below["y"], below.get("mask"))
+
+    def _dropped(self, level: Level, out: Array, source: Array, steps: slice = slice(None)) -> Calls:
+        if level.mask is not None:
+            yield self.backend.pointwise("multiply", *(rows(one[steps]) for one in (out, source, level.mask)))
 
     def forward(self, tensors: Tensors) -> Calls:
-        for depth in range(self.layer.num_layers):
-            level, below = self._level(depth, tensors)
-            if "mask" in below:
-                yield from self.backend.dropout_mask(below["mask"], self._dropout)
-                yield self.backend.pointwise("multiply", rows(level.x), rows(below["y"]), rows(below["mask"]))
+        for level in self._levels(tensors):
+            if level.mask is not None:
+                yield from self.backend.dropout_mask(level.mask, self._dropout)
+            yield from self._dropped(level, level.x, level.undropped)
             yield from self.level_forward(level, tensors)
 
     def backward(self, tensors: Tensors) -> Calls:
-        for depth in reversed(range(self.layer.num_layers)):
-            level, below = self._level(depth, tensors)
-            yield from self.level_backward(level, tensors)
-            if "mask" in below:
-                yield self.backend.pointwise("multiply", rows(level.dx), rows(level.dx), rows(below["mask"]))
+        lanes, waiting = Lanes(), list[tuple[int, Calls, Task]]()
+        for level in reversed(list(self._levels(tensors))):
+            main = lanes.add(0, [*self.level_backward(level, tensors), *self._dropped(level, level.dx, level.dx)])
+            # The branches of the layer above are added only now, so that this layer is launched before them.
+            for branch in waiting:
+                lanes.add(*branch)
+            branches = enumerate(self.level_branches(level, tensors), int(level.depth > 0))
+            waiting = [(lane, calls, main) for lane, calls in branches]
+        for branch in waiting:
+            lanes.add(*branch)
+        return self.backend.side_by_side(lanes)

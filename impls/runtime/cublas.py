@@ -9,6 +9,7 @@ from layerbench.impls.runtime.types import Array, Call
 WORKSPACE_BYTES = 32 << 20
 """What NVIDIA advises for Hopper. Without one of ours, cuBLAS allocates inside a captured graph."""
 MIN_WORKSPACE_BYTES = 4 << 20
+WORKSPACE_ALIGNMENT = 256
 DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "uint16": 14}
 COMPUTE_TYPES: dict[DType, int] = {"fp64": 70, "fp32": 68, "tf32": 77, "fp16": 68, "bf16": 68}
 DISALLOW_REDUCED_PRECISION_REDUCTION = 16
@@ -48,7 +49,13 @@ class Cublas:
         # The handle holds only its address.
         self._workspace = workspace
         self._call("cublasSetStream_v2", self._handle, c_void_p(stream))
-        self._call("cublasSetWorkspace_v2", self._handle, c_void_p(address(workspace)), c_size_t(workspace.nbytes))
+        self.keep_to(0, 1)
+
+    def keep_to(self, part: int, parts: int) -> None:
+        """Later products use only this part of the workspace, so that those with other parts can run beside them."""
+        size = self._workspace.nbytes // parts // WORKSPACE_ALIGNMENT * WORKSPACE_ALIGNMENT
+        start = c_void_p((address(self._workspace) or 0) + part * size)
+        self._call("cublasSetWorkspace_v2", self._handle, start, c_size_t(size))
 
     def _check(self, status: int, name: str) -> None:
         if status:

@@ -48,8 +48,8 @@ def bindings() -> Any:
 
 
 @cache
-def _launcher() -> ctypes.CDLL:
-    """The driver through ctypes, for launching kernels and graphs only.
+def library() -> ctypes.CDLL:
+    """The driver through ctypes, for launching kernels and graphs, and for capture.py.
 
     Against a driver that does nothing, a launch costs the host 0.6 µs through ctypes or cuda-bindings 13.5, but 1.1 µs
     (0.9 µs for a graph) through cuda-bindings 12.8, which cupti-python pins for CUDA 12.
@@ -154,7 +154,7 @@ class Kernel:
         values = [_pack(argument) for argument in arguments]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
         config = _config(stream, grid, block, options or Options())
-        launch, how, handle = _launcher().cuLaunchKernelEx, c_void_p(config.getPtr()), c_void_p(int(self.handle))
+        launch, how, handle = library().cuLaunchKernelEx, c_void_p(config.getPtr()), c_void_p(int(self.handle))
 
         def run(_alive: object = (values, arguments, config)) -> None:
             if status := launch(how, handle, pointers, None):
@@ -200,7 +200,7 @@ class Graph:
         """It is launched on the stream `on`, or else on the one that it was captured from."""
         executable = call("cuGraphInstantiate", self._graph, 0)
         weakref.finalize(self, bindings().cuGraphExecDestroy, executable)
-        launch, handle = _launcher().cuGraphLaunch, c_void_p(int(executable))
+        launch, handle = library().cuGraphLaunch, c_void_p(int(executable))
         stream = c_void_p(self._stream if on is None else on)
 
         def run(_alive: object = self) -> None:

@@ -92,10 +92,11 @@ class Gpu(Device):
 
     def choose(self, problem: Problem, among: Sequence[str]) -> str:
         with _borrowing():
-            return auto.choose(problem, graph=False, among=among)
+            # Only our own kernels' passes are replayed, and a race must not give them a graph alone.
+            return auto.choose(problem, graph=list(among) == ["cuda"], among=among)
 
     def make_op(self, path: str, setting: Setting[RNN]) -> Op:
-        return auto.PATHS[path].make_op(setting)
+        return auto.PATHS[path].op(setting, graph=True)
 
     def view(self, address: int, shape: Shape, kind: Kind = "value") -> Array:
         dtype = np.dtype(self.backend.types[kind])

@@ -7,10 +7,11 @@ struct Arguments {
   int64 first_group;
   // On the global route, the cycles between this block's publishing and its first poll, or -1 to poll at once.
   int64 poll_delay;
-  // Inference takes a long sequence in pieces, one for each launch, so that `gates` need only hold a piece. These are
-  // the piece's first step in each direction, which apply to `y`, `lengths` and `step_flags`.
+  // A launch may take only a piece of the sequence, in a wavefront or so that inference need hold only a piece's gates.
+  // These are the piece's first step in each direction, which apply to `y`, `entering_h`, `lengths` and `step_flags`.
+  // `gates`, `saved` and `dy` begin at the piece.
   int64 forward_start, reverse_start;
-  int64 resumes;  // whether the states come from `carried_states`, and not from h0 and c0
+  int64 resumes;  // whether the states come from `carried_states`, and `dbias_partials` are added to
 
   const value* recurrent_weights;  // (D, G * H, H)
   const value* input_bias;         // (D, G * H), or null
@@ -38,7 +39,7 @@ struct Arguments {
   // (parts, D, BIAS_GATES, H): the biases' gradients as each cell summed them over time, with a part for each row of
   // each group. `rnn_bias_gradients` adds the parts.
   float* dbias_partials;
-  float* carried_states;  // (D, B, 2, H): h and c between pieces, unrounded, or null if there is only one piece
+  float* carried_states;  // (D, B, 2, H): h and c or their gradients between pieces, unrounded, or null
   char* ring_buffer;      // on the global route, what the blocks exchange the vector through (vector.cuh)
 };
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from layerbench.impls.cuda.rnn.tiling import STRIP_TILE_BYTES, Geometry, Limits, Recurrence
 from layerbench.impls.dtypes import ITEM_BYTES
-from layerbench.impls.layers import GATES
 from layerbench.impls.rounding import divide_up
 
 LIBRARY_LAUNCH = 7000
@@ -109,14 +108,12 @@ def cycles(geometry: Geometry, costs: Costs = Costs()) -> float:
 
 def input_cycles(work: Recurrence, inputs: int, limits: Limits) -> float:
     """About what cuBLAS takes for one step's share of the input's product."""
-    gates = work.directions * work.batch * GATES[work.cell] * work.hidden
-    multiplying = gates * inputs / (LARGE_PRODUCT * LIBRARY_PRODUCTS[work.dtype])
-    moving = (gates + work.batch * inputs) * ITEM_BYTES[work.dtype] / MEMORY_BYTES
+    multiplying = work.gate_values * inputs / (LARGE_PRODUCT * LIBRARY_PRODUCTS[work.dtype])
+    moving = (work.gate_values + work.batch * inputs) * ITEM_BYTES[work.dtype] / MEMORY_BYTES
     return max(multiplying, moving) / limits.clusters[1]
 
 
 def library_cycles(work: Recurrence, limits: Limits) -> float:
     """About what a step takes in a library that launches a product and a pointwise kernel for it."""
-    gates = work.directions * work.batch * GATES[work.cell] * work.hidden
     each = work.hidden / LIBRARY_PRODUCTS[work.dtype] + 3 * ITEM_BYTES[work.dtype] / MEMORY_BYTES
-    return work.directions * LIBRARY_LAUNCH + gates * each / limits.clusters[1]
+    return work.directions * LIBRARY_LAUNCH + work.gate_values * each / limits.clusters[1]

@@ -1,14 +1,14 @@
 """Choosing tilings by the cost models alone, for callers that cannot wait for autotuning."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass
+from functools import cache, partial
 from statistics import fmean
 
 from layerbench.impls.base import Unsupported, refusal
 from layerbench.impls.cuda.chip import Chip, current_chip
 from layerbench.impls.cuda.rnn import launch, one_step
-from layerbench.impls.cuda.rnn.cost import Costs, cycles, input_cycles, library_cycles
+from layerbench.impls.cuda.rnn.cost import cycles, input_cycles, library_cycles
 from layerbench.impls.cuda.rnn.large_batch import launch as large_batch
 from layerbench.impls.cuda.rnn.large_batch.launch import LargeBatchKernel
 from layerbench.impls.cuda.rnn.large_batch.tiling import BatchGeometry, BatchTiling, geometries
@@ -17,15 +17,14 @@ from layerbench.impls.cuda.rnn.one_step import OneStepRnn, StepKernel, StepTilin
 from layerbench.impls.cuda.rnn.op import CudaRnn, input_widths, recurrences
 from layerbench.impls.cuda.rnn.padded import PaddedRnn, aligned, gains_by_padding
 from layerbench.impls.cuda.rnn.persistent import rnn_refusal
-from layerbench.impls.cuda.rnn.planner import shortlist
+from layerbench.impls.cuda.rnn.planner import estimated_tiling
 from layerbench.impls.cuda.rnn.tiling import Geometry, Limits, Recurrence, Tiling
-from layerbench.impls.cuda.rnn.tuning import MAX_HIDDEN, device_limits
+from layerbench.impls.cuda.rnn.tuning import device_limits
 from layerbench.impls.engine.backend import Backend
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Op, Setting
 from layerbench.impls.layers import RNN
 from layerbench.impls.notes import Note
-from layerbench.impls.tuning.autotune_cache import AutotuneCache
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,6 @@ AnyTiling = Tiling | BatchTiling | StepTiling
 SOURCES = (launch.SOURCE, large_batch.SOURCE, one_step.SOURCE)
 LARGE_BATCH_MARGIN = 1.15
 """How many times as fast the large-batch kernel must promise to be, since it has a cost model of its own."""
-POLL_DELAY = 100
-"""Autotuning nearly always picks this for a grid of one chunk, and mostly no delay for more chunks."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ class Estimator:
         """Raises Unsupported. The large-batch kernel is considered only where it can multiply every input itself."""
         if isinstance(work, StepWork):
             return one_step.step_tilings(work, self.chip)[0]
-        persistent = self._best_persistent(work)
+        persistent = estimated_tiling(work, self.limits)
         bound = self.cycles(work, persistent) / LARGE_BATCH_MARGIN
         tilings = [one.tiling for one in geometries(work, max(work.inputs), self.limits)] if work.inputs else []
         fitting = [tiling for tiling in tilings if all(one.fits() for one in self._large(work, tiling))]
@@ -99,21 +96,6 @@ class Estimator:
         if isinstance(work, StepWork) or not work.inputs:
             return 0.0
         return fmean(input_cycles(work, inputs, self.limits) for inputs in work.inputs)
-
-    def _best_persistent(self, work: Pass) -> Tiling:
-        """Listing the tilings takes tenths of a second, so the answer is kept on disk."""
-        entry = AutotuneCache("estimates", [asdict(work), asdict(self.limits), astuple(Costs())])
-        if (known := entry.recall(lambda stored: Tiling(**stored))) and Geometry(work, known, self.limits).fits():
-            return known
-        if work.hidden > MAX_HIDDEN or not (found := shortlist(work, self.limits, 1)):
-            sizes = f"hidden size {work.hidden} in {work.dtype}"
-            raise refusal("size", f"The recurrent weights of {sizes} do not fit in this GPU's registers.")
-        # Any others have weights in shared memory, which the cost model ranks better than they time.
-        best = found[0]
-        if best.route == "global" and best.chunks == 1:
-            best = replace(best, poll_delay=POLL_DELAY)
-        entry.remember(asdict(best))
-        return best
 
     def cycles(self, work: Work, tiling: AnyTiling) -> float:
         """Of one time step of a layer. In a forward pass that includes the input's product."""
@@ -170,17 +152,19 @@ class Estimator:
             return OneStepRnn(setting, step_kernel)
         passes = {work.backward: (work, tiling) for work, tiling in chosen.items() if isinstance(work, Pass)}
 
-        def projecting(work: Recurrence, inputs: int) -> LargeBatchKernel | None:
-            if isinstance(tiling := passes[False][1], BatchTiling):
+        @cache
+        def projecting(inputs: int) -> LargeBatchKernel | None:
+            work, tiling = passes[False]
+            if isinstance(tiling, BatchTiling):
                 return LargeBatchKernel(backend, BatchGeometry(work, inputs, tiling, self.limits))
             return None
 
         def kernel(work: Recurrence) -> PassKernel:
             planned, tiling = passes[work.backward]
-            if isinstance(tiling, BatchTiling):
-                return LargeBatchKernel(backend, self._large(planned, tiling)[0])
+            if planned.inputs and (large := projecting(planned.inputs[0])):
+                return large
             assert isinstance(tiling, Tiling)
             return PersistentKernel(backend, Geometry(work, tiling, self.limits))
 
-        make = partial(CudaRnn, kernel_for=kernel, projecting_for=projecting)
+        make = partial(CudaRnn, kernel_for=kernel, projecting_for=lambda work, inputs: projecting(inputs))
         return PaddedRnn(setting, backend, make) if padded else make(setting)

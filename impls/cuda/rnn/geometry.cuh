@@ -4,6 +4,7 @@
 //   BACKWARD, TRAINING                which pass this is, and whether a forward pass saves values for the backward one
 //   VARIABLE, STATES                  whether there are `lengths`, and whether a backward pass reads h0
 //   FLAGGED, FLAG_RESET, FLAG_SKIP    whether there are `step_flags` (resets and masks), and their two bits
+//   IN_PIECES                         whether a launch may take only a piece of the sequence (arguments.cuh)
 //   BLOCKS, UNITS                     the blocks of a group, and the hidden units that each of them owns
 //   CHUNKS, ROWS                      a group's sequences are CHUNKS chunks of ROWS, and one product takes one chunk
 //   SPLIT                             split-K: a cluster of this many blocks shares its outputs, and each block

@@ -5,13 +5,13 @@ This is the Python side of the kernel's interface: its macros (`defines`) and it
 
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from layerbench.impls.cuda.rnn.tiling import RING, ROUTE_CODES, Geometry, Recurrence, Tiling
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.op import Buffer
 from layerbench.impls.layers import GATES, StepFlag
 from layerbench.impls.rounding import divide_up
 from layerbench.impls.runtime.driver import Options
@@ -51,6 +51,17 @@ class Buffers:
     ring_buffer: Array | None = None
 
 
+class Piece(NamedTuple):
+    """The part of a sequence that one launch takes, as in arguments.cuh."""
+
+    forward_start: int
+    reverse_start: int
+    resumes: bool
+
+
+WHOLE = Piece(0, 0, False)
+
+
 def kernel_name(work: Recurrence) -> str:
     return f"persistent_{work.cell}_{'backward' if work.backward else 'forward'}"
 
@@ -78,6 +89,7 @@ def defines(geometry: Geometry) -> Defines:
         **codes(ROUTE_CODES),
         "ROUTE": ROUTE_CODES[tiling.route],
         **{name.upper(): getattr(tiling, name) for name in COMPILED_IN},
+        "IN_PIECES": int(work.share > 1 or not work.training),
         "CELL_WARPS": registers.cell_warps,
         "CELL_REGISTERS": registers.cell * registers.moved,
         "PRODUCT_REGISTERS": registers.product * registers.moved,
@@ -90,7 +102,7 @@ def defines(geometry: Geometry) -> Defines:
 
 
 def trial_buffers(backend: GpuBackend, work: Recurrence, steps: int) -> Buffers:
-    """Zeroed buffers to time a kernel on. The caller adds those of `PersistentKernel.scratch`."""
+    """Zeroed buffers to time a kernel on. The caller adds those whose size depends on the kernel."""
     gates, state = GATES[work.cell], work.directions * work.batch * work.hidden
     lengths = backend.zeros((work.batch,), "int")
     backend.upload(lengths, np.full(work.batch, steps))
@@ -125,7 +137,10 @@ class Grid:
 
 
 class PassKernel:
-    """A compiled kernel that runs one pass of a layer, on the `Arguments` of arguments.cuh."""
+    """A compiled kernel that runs one pass of a layer, on the `Arguments` of arguments.cuh.
+
+    It needs a `ring_buffer` of `ring_bytes`, and the backward pass `dbias_partials` of the shape `bias_partials`.
+    """
 
     tiling: object
     poll_delay = -1
@@ -135,16 +150,10 @@ class PassKernel:
         self._module = backend.module(source, macros)
         self._kernel = self._module[str(macros["KERNEL"])]
         self._kernel.allow(grid.options)
+        self.ring_bytes = grid.at_once * grid.ring_bytes
+        self.bias_partials = grid.bias_parts, work.directions * work.bias_gates * work.hidden
 
-    def scratch(self) -> dict[str, Buffer]:
-        work, grid = self.work, self._grid
-        buffers = {"ring_buffer": Buffer((grid.at_once * grid.ring_bytes,), "byte")}
-        if work.backward:
-            sums = work.directions * work.bias_gates * work.hidden
-            buffers["dbias_partials"] = Buffer((grid.bias_parts, sums), "wide")
-        return buffers
-
-    def _launches(self, steps: int, buffers: Buffers, starts: tuple[int, int], *others: object) -> Calls:
+    def _launches(self, steps: int, buffers: Buffers, piece: Piece, *others: object) -> Calls:
         backend, grid = self._backend, self._grid
         pointers = [getattr(buffers, field.name) for field in fields(buffers)]
         for first in range(0, grid.groups, grid.at_once):
@@ -152,13 +161,12 @@ class PassKernel:
             if grid.ring_bytes:
                 assert buffers.ring_buffer is not None
                 yield backend.fill_bytes(buffers.ring_buffer[: count * grid.ring_bytes], grid.ring_fill)
-            arguments = (steps, self.work.batch, first, self.poll_delay, *starts, starts[0] > 0, *pointers)
+            arguments = (steps, self.work.batch, first, self.poll_delay, *piece, *pointers)
             shape = [grid.blocks, count], [grid.threads]
             yield self._kernel.bind(backend.stream, *shape, arguments, *others, options=grid.options)
 
-    def run(self, steps: int, buffers: Buffers, starts: tuple[int, int] = (0, 0)) -> Calls:
-        """For a piece of a sequence, `starts` is its earliest step in the forward and in the reverse direction."""
-        return self._launches(steps, buffers, starts)
+    def run(self, steps: int, buffers: Buffers, piece: Piece = WHOLE) -> Calls:
+        return self._launches(steps, buffers, piece)
 
     def bias_gradients(self, sums: Array, input_bias: Array | None, recurrent_bias: Array | None) -> Call:
         parts, count = sums.shape

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from layerbench.impls.cuda.rnn.large_batch.launch import LargeBatchKernel
-from layerbench.impls.cuda.rnn.launch import Buffers, PassKernel
+from layerbench.impls.cuda.rnn.launch import Buffers, PassKernel, Piece
 from layerbench.impls.cuda.rnn.tiling import Recurrence
 from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.engine.backend import Array, Calls
@@ -21,9 +21,11 @@ from layerbench.impls.notes import Note
 
 PIECE_STEPS, PIECE_BYTES = 256, 32 << 20
 """The least that a piece of a sequence holds in inference. Each piece costs two launches and a load of the weights."""
+LAYERED = ("ring_buffer", "carried_states", "dbias_partials", "dgates_at_h0")
+"""Scratch buffers whose first axis has an entry for each stacked layer, or one that they all use."""
 
 
-def recurrences(setting: Setting[RNN]) -> list[Recurrence]:
+def recurrences(setting: Setting[RNN], share: int = 1) -> list[Recurrence]:
     """The forward pass, and in training the backward one."""
     layer, batch = setting.layer, setting.input_shape[1]
     forward = Recurrence(
@@ -37,6 +39,7 @@ def recurrences(setting: Setting[RNN]) -> list[Recurrence]:
         # With flags, backward finds h0 among the entering states that forward saved.
         states=layer.states and not setting.step_flags,
         step_flags=bool(setting.step_flags),
+        share=share,
     )
     return [forward, replace(forward, backward=True)] if setting.training else [forward]
 
@@ -72,6 +75,7 @@ class CudaRnn(StackedOp):
     """Backward overwrites the gates that forward saved, so it can follow each forward only once.
 
     `projecting_for` may give a forward kernel that multiplies an input of a given width itself, in place of cuBLAS.
+    `share` is as in `Recurrence`.
     """
 
     def __init__(
@@ -79,15 +83,17 @@ class CudaRnn(StackedOp):
         setting: Setting[RNN],
         kernel_for: Callable[[Recurrence], PassKernel],
         projecting_for: Callable[[Recurrence, int], LargeBatchKernel | None] = lambda work, inputs: None,
+        share: int = 1,
     ) -> None:
         super().__init__(setting)
-        self.kernels = [kernel_for(work) for work in recurrences(setting)]
+        self.kernels = [kernel_for(work) for work in recurrences(setting, share)]
         self.layout = make_layout(self.layer, setting.input_shape)
         self._projecting = {
             depth: kernel
             for depth, inputs in enumerate(input_widths(setting))
             if inputs and (kernel := projecting_for(self.kernels[0].work, inputs))
         }
+        self._layers_at_once = self.layer.num_layers if share > 1 else 1
         self._all_project = len(self._projecting) == self.layer.num_layers
 
     def notes(self) -> Sequence[str]:
@@ -117,17 +123,25 @@ class CudaRnn(StackedOp):
         buffers = {
             self._owner(depth) + name: buffer for depth in range(layer.num_layers) for name, buffer in own.items()
         }
-        buffers |= self.kernels[-1].scratch()
-        rings = [kernel.scratch()["ring_buffer"] for kernel in (*self.kernels, *self._projecting.values())]
-        buffers["ring_buffer"] = max(rings, key=lambda ring: ring.shape)
-        if held < steps:
-            buffers["carried_states"] = Buffer((layer.directions, batch, 2, layer.hidden_size), "wide")
+        rings = [kernel.ring_bytes for kernel in (*self.kernels, *self._projecting.values())]
+        buffers["ring_buffer"] = Buffer((self._layers_at_once, max(rings)), "byte")
+        if held < steps or self._layers_at_once > 1:
+            shape = (self._layers_at_once, layer.directions, batch, 2, layer.hidden_size)
+            buffers["carried_states"] = Buffer(shape, "wide")
+        if training:
+            buffers["dbias_partials"] = Buffer((layer.num_layers, *self.kernels[1].bias_partials), "wide")
         if training and self.kernels[1].work.states:
-            buffers["dgates_at_h0"] = Buffer((layer.directions, batch, layer.gates * layer.hidden_size))
+            gates = layer.gates * layer.hidden_size
+            buffers["dgates_at_h0"] = Buffer((layer.num_layers, layer.directions, batch, gates))
         return buffers
 
-    def _buffers(self, level: Level, tensors: Tensors, weights: Mapping[str, Array | None]) -> Buffers:
-        own = {name: array[: len(level.x)] for name, array in under(self._owner(level.depth), tensors.scratch).items()}
+    def _weights(self, level: Level, flat: Array) -> dict[str, Array]:
+        return both_directions(self.layout, flat, level.depth, self.layer)
+
+    def _buffers(self, level: Level, tensors: Tensors) -> Buffers:
+        weights, scratch = self._weights(level, tensors.weights), tensors.scratch
+        own = {name: array[: len(level.x)] for name, array in under(self._owner(level.depth), scratch).items()}
+        layered = {name: scratch[name][level.depth % len(scratch[name])] for name in LAYERED if name in scratch}
         return Buffers(
             recurrent_weights=weights["recurrent_kernel"],
             input_bias=weights["input_bias"],
@@ -139,10 +153,7 @@ class CudaRnn(StackedOp):
             entering_h=own.get("entering_h"),
             y=level.y,
             dy=level.dy,
-            dgates_at_h0=tensors.scratch.get("dgates_at_h0"),
-            dbias_partials=tensors.scratch.get("dbias_partials"),
-            carried_states=tensors.scratch.get("carried_states"),
-            ring_buffer=tensors.scratch["ring_buffer"],
+            **layered,
             **level_states(self.layer, level.depth, tensors),
         )
 
@@ -157,8 +168,7 @@ class CudaRnn(StackedOp):
             yield self.backend.matmul(gates, rows(x), kernel.T)
 
     def level_forward(self, level: Level, tensors: Tensors) -> Calls:
-        weights = both_directions(self.layout, tensors.weights, level.depth, self.layer)
-        buffers, kernel = self._buffers(level, tensors, weights), weights["input_kernel"]
+        buffers, kernel = self._buffers(level, tensors), self._weights(level, tensors.weights)["input_kernel"]
         if projecting := self._projecting.get(level.depth):
             yield from projecting.run_from(level.x, kernel, buffers)
             return
@@ -173,28 +183,42 @@ class CudaRnn(StackedOp):
                     yield from self._project(gates[:, own], x, None if kernel is None else kernel[own])
             else:
                 yield from self._project(gates, level.x[done : done + count], kernel)
-            yield from self.kernels[0].run(count, buffers, starts)
+            yield from self.kernels[0].run(count, buffers, Piece(*starts, resumes=done > 0))
 
     def level_backward(self, level: Level, tensors: Tensors) -> Calls:
-        weights = both_directions(self.layout, tensors.weights, level.depth, self.layer)
-        gradients = both_directions(self.layout, tensors.dweights, level.depth, self.layer)
-        backend, buffers = self.backend, self._buffers(level, tensors, weights)
-        dgates = rows(buffers.gates)
+        buffers = self._buffers(level, tensors)
         yield from self.kernels[1].run(len(level.x), buffers)
+        if level.depth:
+            yield from self._input_gradient(level, tensors, buffers)
+
+    def level_branches(self, level: Level, tensors: Tensors) -> Sequence[Calls]:
+        buffers = self._buffers(level, tensors)
+        # No layer waits for the gradient of the first one's input.
+        unawaited = [] if level.depth or level.dx is None else [self._input_gradient(level, tensors, buffers)]
+        return [*unawaited, *self._weight_gradients(level, tensors, buffers)]
+
+    def _input_gradient(self, level: Level, tensors: Tensors, buffers: Buffers, steps: slice = slice(None)) -> Calls:
+        assert level.dx is not None
+        dx, dgates = rows(level.dx[steps]), rows(buffers.gates[steps])
+        if (kernel := self._weights(level, tensors.weights)["input_kernel"]) is not None:
+            yield self.backend.matmul(dx, dgates, kernel)
+        else:
+            first, *others = self._each_gate(dgates)
+            yield self.backend.pointwise("copy", dx, first)
+            yield from (self.backend.pointwise("add", dx, dx, gate) for gate in others)
+
+    def _weight_gradients(self, level: Level, tensors: Tensors, buffers: Buffers) -> list[Calls]:
+        """Branches that can run side by side."""
+        gradients, directions = self._weights(level, tensors.dweights), range(self.layer.directions)
+        recurrent = [self._recurrent_gradient(gradients["recurrent_kernel"], buffers, one) for one in directions]
+        return [self._other_gradients(gradients, level, buffers), *recurrent]
+
+    def _other_gradients(self, gradients: Mapping[str, Array], level: Level, buffers: Buffers) -> Calls:
         if self.layer.bias != "none":
-            yield self.kernels[1].bias_gradients(
-                buffers.dbias_partials, gradients["input_bias"], gradients["recurrent_bias"]
-            )
-        if weights["input_kernel"] is not None:
-            yield backend.matmul(gradients["input_kernel"], dgates.T, rows(level.x))
-            if level.dx is not None:
-                yield backend.matmul(rows(level.dx), dgates, weights["input_kernel"])
-        elif level.dx is not None:
-            dx, (first, *others) = rows(level.dx), self._each_gate(dgates)
-            yield backend.pointwise("copy", dx, first)
-            yield from (backend.pointwise("add", dx, dx, gate) for gate in others)
-        for direction in range(self.layer.directions):
-            yield from self._recurrent_gradient(gradients["recurrent_kernel"], buffers, direction)
+            biases = gradients["input_bias"], gradients["recurrent_bias"]
+            yield self.kernels[1].bias_gradients(buffers.dbias_partials, *biases)
+        if gradients["input_kernel"] is not None:
+            yield self.backend.matmul(gradients["input_kernel"], rows(buffers.gates).T, rows(level.x))
 
     def _recurrent_gradient(self, both: Array, buffers: Buffers, direction: int) -> Calls:
         """Each step's old state is its neighbour's output, or h0 at the start of a sequence.

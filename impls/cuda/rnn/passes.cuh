@@ -20,7 +20,7 @@ class Cell {
     gates = own<GATES>(in.gates), saved = own(in.saved), y = own(along(in.y, place(start(), 0)));
   }
 
-  DEVICE int start() const { return TRAINING ? 0 : direction ? in.reverse_start : in.forward_start; }
+  DEVICE int start() const { return !IN_PIECES ? 0 : direction ? in.reverse_start : in.forward_start; }
 
   DEVICE unsigned row(unsigned chunk) const { return first_row + chunk * ROWS; }
   DEVICE bool exists(unsigned chunk) const { return int(chunk * ROWS) < rows_left; }
@@ -56,6 +56,21 @@ class Cell {
   DEVICE void write_state(value* h, value* c, unsigned chunk, State state) const {
     if (exists(chunk) && h) *at(h, state_place(chunk)) = narrow(state.h);
     if (exists(chunk) && CELL == LSTM && c) *at(c, state_place(chunk)) = narrow(state.c);
+  }
+
+  // The state that a launch begins with, which in a later piece is the one that the piece before has left.
+  DEVICE State first_state(const value* h, const value* c, unsigned chunk) const {
+    if (!IN_PIECES || !in.resumes || !exists(chunk)) return read_state(h, c, chunk);
+    const float* carried = at<2>(in.carried_states, state_place(chunk));
+    return {carried[0], CELL == LSTM ? carried[HIDDEN] : 0};
+  }
+
+  DEVICE void leave_state(value* h, value* c, unsigned chunk, State state) const {
+    write_state(h, c, chunk, state);
+    if (!IN_PIECES || !in.carried_states || !exists(chunk)) return;
+    float* carried = at<2>(in.carried_states, state_place(chunk));
+    carried[0] = state.h;
+    if (CELL == LSTM) carried[HIDDEN] = state.c;
   }
 
   // It has y's shape, so this needs no pointer of its own in a register.
@@ -97,11 +112,7 @@ class PassCell : public Cell {
     }
   }
 
-  DEVICE State initial(unsigned chunk) const {
-    if (TRAINING || !in.resumes || !exists(chunk)) return read_state(in.h0, in.c0, chunk);
-    const float* carried = at<2>(in.carried_states, state_place(chunk));
-    return {carried[0], CELL == LSTM ? carried[HIDDEN] : 0};
-  }
+  DEVICE State initial(unsigned chunk) const { return first_state(in.h0, in.c0, chunk); }
 
   template <class Action>
   DEVICE void each_input(Turn turn, Action action) const {
@@ -142,13 +153,7 @@ class PassCell : public Cell {
     }
   }
 
-  DEVICE void finish(unsigned chunk, State state) const {
-    write_state(in.h, in.c, chunk, state);
-    if (TRAINING || !in.carried_states || !exists(chunk)) return;
-    float* carried = at<2>(in.carried_states, state_place(chunk));
-    carried[0] = state.h;
-    if (CELL == LSTM) carried[HIDDEN] = state.c;
-  }
+  DEVICE void finish(unsigned chunk, State state) const { leave_state(in.h, in.c, chunk, state); }
 };
 
 #else
@@ -160,7 +165,7 @@ class PassCell : public Cell {
   float dbias_partials[BIAS_GATES] = {}, derivatives[DERIVATIVES], incoming, da[GATES], db[GATES];
   bool active, reset;
 
-  DEVICE bool is_first(int t, unsigned chunk) const { return t == (direction ? length(chunk) - 1 : 0); }
+  DEVICE bool is_first(int t, unsigned chunk) const { return t == (direction ? length(chunk) - 1 : -start()); }
   DEVICE bool is_active(Turn turn) const {
     return has_step(turn) && (!VARIABLE || time(turn.step + 1) < length(turn.chunk));
   }
@@ -170,7 +175,7 @@ class PassCell : public Cell {
 
   DEVICE PassCell(const Arguments& in, unsigned cell) : Cell(in, cell) {}
 
-  DEVICE State initial(unsigned chunk) const { return read_state(in.dh, in.dc, chunk); }
+  DEVICE State initial(unsigned chunk) const { return first_state(in.dh, in.dc, chunk); }
 
   template <class Action>
   DEVICE void each_input(Turn turn, Action action) const {
@@ -186,7 +191,9 @@ class PassCell : public Cell {
       action(OLD_H, entering_h(here), 0, wanted);
     } else if constexpr (CELL == GRU) {
       const bool first = is_first(t, turn.chunk);
-      const value* before = along(y, place(direction ? t + 1 : t - 1, turn.chunk));
+      // In a piece, which has only the forward direction, it may lie before the piece's first step.
+      const value* before = IN_PIECES ? along(y, here) - in.batch * HIDDEN
+                                      : along(y, place(direction ? t + 1 : t - 1, turn.chunk));
       action(OLD_H, STATES && first ? at(in.h0, state_place(turn.chunk)) : before, 0, wanted && (STATES || !first));
     }
   }
@@ -234,12 +241,14 @@ class PassCell : public Cell {
   }
 
   DEVICE void finish(unsigned chunk, State gradient) const {
-    write_state(in.dh0, in.dc0, chunk, gradient);
+    leave_state(in.dh0, in.dc0, chunk, gradient);
     if (chunk > 0 || unit >= HIDDEN) return;
     const unsigned part = first_row / (CHUNKS * ROWS) * ROWS + first_row % ROWS;
     UNROLL
-    for (int i = 0; i < BIAS_GATES; ++i)
-      at<BIAS_GATES>(in.dbias_partials, part * DIRECTIONS + direction)[i * HIDDEN] = dbias_partials[i];
+    for (int i = 0; i < BIAS_GATES; ++i) {
+      float& sum = at<BIAS_GATES>(in.dbias_partials, part * DIRECTIONS + direction)[i * HIDDEN];
+      sum = IN_PIECES && in.resumes ? sum + dbias_partials[i] : dbias_partials[i];
+    }
   }
 };
 

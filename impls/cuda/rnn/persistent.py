@@ -14,6 +14,7 @@ from layerbench.impls.cuda.rnn.one_step import OneStepRnn, StepKernel, choose_st
 from layerbench.impls.cuda.rnn.op import CudaRnn
 from layerbench.impls.cuda.rnn.padded import PaddedRnn, gains_by_padding
 from layerbench.impls.cuda.rnn.tuning import device_limits, tuned_kernel
+from layerbench.impls.cuda.rnn.wavefront import LEAST_SPEEDUP, Wavefront, estimated_speedup
 from layerbench.impls.dtypes import ITEM_BYTES, DType
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Op, Setting
@@ -30,10 +31,11 @@ def rnn_refusal(layer: RNN, dtype: DType) -> Note | None:
     return Note("dtype", "Our RNN kernels have no fp64.", "Try impl=cudnn.") if dtype == "fp64" else None
 
 
-def make_rnn_op(setting: Setting[RNN], clusters: bool = True, large_batch: bool = True) -> Op:
+def make_rnn_op(setting: Setting[RNN], clusters: bool = True, large_batch: bool = True, graph: bool = False) -> Op:
     """Raises Unsupported. The first use of a shape compiles and times a few tilings.
 
-    Without `large_batch`, those of the kernel in large_batch/ are left out.
+    Without `large_batch`, those of the kernel in large_batch/ are left out. `graph` says that the op will be replayed
+    from a CUDA graph, which a wavefront needs.
     """
     backend, layer, (steps, batch, _) = setting.backend, setting.layer, setting.input_shape
     assert isinstance(backend, GpuBackend)
@@ -45,8 +47,15 @@ def make_rnn_op(setting: Setting[RNN], clusters: bool = True, large_batch: bool 
         return OneStepRnn(setting, lambda work: StepKernel(backend, work, choose_step_tiling(work, current_chip())))
     limits = device_limits(clusters)
     backend.expect_products(math.prod(setting.output_shape) * layer.gates * ITEM_BYTES[backend.dtype])
-    kernel_for = partial(fastest_kernel if large_batch else tuned_kernel, backend, limits=limits)
-    make_inner = partial(CudaRnn, kernel_for=kernel_for)
-    if large_batch:
-        make_inner = partial(make_inner, projecting_for=partial(if_faster, backend, limits=limits))
+    tuned = partial(tuned_kernel, backend, limits=limits)
+
+    def make_inner(inner: Setting[RNN]) -> Op:
+        if graph and estimated_speedup(inner, limits) >= LEAST_SPEEDUP:
+            return Wavefront(inner, tuned)
+        if not large_batch:
+            return CudaRnn(inner, tuned)
+        return CudaRnn(
+            inner, partial(fastest_kernel, backend, limits=limits), partial(if_faster, backend, limits=limits)
+        )
+
     return PaddedRnn(setting, backend, make_inner) if gains_by_padding(setting) else make_inner(setting)

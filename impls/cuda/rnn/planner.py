@@ -1,10 +1,11 @@
 """Which tilings are worth trying: all that fit the device, ranked by their estimated time."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, astuple, replace
 from itertools import product
 
-from layerbench.impls.cuda.rnn.cost import cycles
+from layerbench.impls.base import refusal
+from layerbench.impls.cuda.rnn.cost import Costs, cycles
 from layerbench.impls.cuda.rnn.tiling import (
     MAX_CHUNKS,
     MAX_REGISTERS,
@@ -18,10 +19,15 @@ from layerbench.impls.cuda.rnn.tiling import (
 from layerbench.impls.dtypes import ITEM_BYTES
 from layerbench.impls.layers import GATES
 from layerbench.impls.rounding import divide_up, round_up
+from layerbench.impls.tuning.autotune_cache import AutotuneCache
 
 REGISTER_SLICE_BYTES = 192 << 10
 """The most that a block's registers hold of the weights."""
 WARP_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12)
+MAX_HIDDEN = 4096
+"""Far past what any GPU's registers and shared memory hold. It spares the planner a pointless search."""
+POLL_DELAY = 100
+"""Autotuning nearly always picks this for a grid of one chunk, and mostly no delay for more chunks."""
 
 
 def _slice_bytes(work: Recurrence, units: int) -> int:
@@ -117,6 +123,8 @@ def _varied_best(geometries: Iterable[Geometry], count: int) -> list[Tiling]:
 
 def shortlist(work: Recurrence, limits: Limits, count: int) -> list[Tiling]:
     """The tilings to time: `count`, and two more for a matrix that fills the GPU. Empty if none fits."""
+    if work.hidden > MAX_HIDDEN:
+        return []
     chosen = _varied_best(tilings(work, limits), count)
     if not chosen:
         return _varied_best(tilings(work, limits, with_shared=True), count)
@@ -126,3 +134,19 @@ def shortlist(work: Recurrence, limits: Limits, count: int) -> list[Tiling]:
         larger = tilings(work, limits, with_shared=True, least_slice_bytes=REGISTER_SLICE_BYTES)
         chosen += _varied_best(larger, min(count, 2))
     return chosen
+
+
+def estimated_tiling(work: Recurrence, limits: Limits) -> Tiling:
+    """The best by the cost model. Raises Unsupported. Listing takes tenths of a second, so this is kept on disk."""
+    entry = AutotuneCache("estimates", [asdict(work), asdict(limits), astuple(Costs())])
+    if (known := entry.recall(lambda stored: Tiling(**stored))) and Geometry(work, known, limits).fits():
+        return known
+    if not (found := shortlist(work, limits, 1)):
+        sizes = f"hidden size {work.hidden} in {work.dtype}"
+        raise refusal("size", f"The recurrent weights of {sizes} do not fit in this GPU's registers.")
+    # Any others have weights in shared memory, which the cost model ranks better than they time.
+    best = found[0]
+    if best.route == "global" and best.chunks == 1:
+        best = replace(best, poll_delay=POLL_DELAY)
+    entry.remember(asdict(best))
+    return best

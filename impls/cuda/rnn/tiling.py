@@ -41,7 +41,10 @@ class Limits:
 
 @dataclass(frozen=True)
 class Recurrence:
-    """One pass of one layer: all that a kernel is compiled for, apart from its tiling."""
+    """One pass of one layer: all that a kernel is compiled for, apart from its tiling.
+
+    In a wavefront it runs in pieces, and may take only one in `share` of the GPU's multiprocessors.
+    """
 
     cell: Cell
     hidden: int
@@ -53,6 +56,7 @@ class Recurrence:
     variable_lengths: bool = False
     states: bool = False
     step_flags: bool = False
+    share: int = 1
 
     @property
     def sums_per_cell(self) -> int:
@@ -63,6 +67,11 @@ class Recurrence:
     def values_per_cell(self) -> int:
         """How many values a cell adds to the vector at each step."""
         return GATES[self.cell] if self.backward else 1
+
+    @property
+    def gate_values(self) -> int:
+        """How many values the gates of one step have."""
+        return self.directions * self.batch * GATES[self.cell] * self.hidden
 
     @property
     def bias_gates(self) -> int:
@@ -141,7 +150,7 @@ class Geometry:
         self.vector_bytes = tiling.warps_k * self.strips * tiling.rows * 64
         self.batch_groups = divide_up(work.batch, tiling.rows * tiling.chunks)
         self.groups = self.batch_groups * work.directions
-        self.resident_groups = limits.clusters.get(tiling.cluster, 0) * tiling.cluster // tiling.blocks
+        self.resident_groups = limits.clusters.get(tiling.cluster, 0) * tiling.cluster // tiling.blocks // work.share
         self.ring_bytes = RING * tiling.chunks * tiling.split * self.vector_bytes if tiling.route == "global" else 0
 
     def _product_registers(self, polled: int) -> int:

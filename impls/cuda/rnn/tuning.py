@@ -28,8 +28,6 @@ TRIAL_ROUNDS = 3
 POLL_DELAYS = (0, 100, 200, 350)
 TRIAL_BYTES = 256 << 20
 MAX_CLUSTER = 16
-MAX_HIDDEN = 4096
-"""Far past what any GPU's registers and shared memory hold. It spares the planner a pointless search."""
 
 
 @cache
@@ -54,7 +52,8 @@ def compile_all(backend: GpuBackend, source: Path, builds: list[Defines]) -> Non
 
 
 def with_scratch(backend: GpuBackend, buffers: Buffers, kernel: PassKernel) -> Buffers:
-    return replace(buffers, **{name: backend.zeros(one.shape, one.kind) for name, one in kernel.scratch().items()})
+    partials = backend.zeros(kernel.bias_partials, "wide") if kernel.work.backward else None
+    return replace(buffers, ring_buffer=backend.zeros((kernel.ring_bytes,), "byte"), dbias_partials=partials)
 
 
 def trial_steps(work: Recurrence, inputs: int = 0) -> int:
@@ -103,7 +102,7 @@ def choose_tiling(work: Recurrence, limits: Limits) -> Tiling:
     autotune_cache = AutotuneCache("tilings", [asdict(work), asdict(limits), gpu_identity(), read_source(SOURCE)])
     if (known := autotune_cache.recall(lambda stored: Tiling(**stored))) and Geometry(work, known, limits).fits():
         return known
-    tilings = shortlist(work, limits, CANDIDATES) if work.hidden <= MAX_HIDDEN else []
+    tilings = shortlist(work, limits, CANDIDATES)
     if not tilings:
         raise refusal(
             "size",

@@ -151,16 +151,27 @@ def autotune(layer: RNN, use: Use, batch: int, arguments: Arguments, held: Seque
     device = open_device(use.device, use.dtype)
     device.claim_thread()
     wait(use.device)
-    one, flags = replace(layer, num_layers=1), StepFlag.RESET | StepFlag.SKIP if use.flagged else StepFlag(0)
-    widths, runners = _input_widths(layer, arguments.x.shape[-1], layer.num_layers), {}
-    for inputs in dict.fromkeys(widths):
+    flags = StepFlag.RESET | StepFlag.SKIP if use.flagged else StepFlag(0)
+
+    def runner(depth: int, inputs: int, among: Sequence[str]) -> Runner:
         shape, packed = (arguments.steps, batch, inputs), use.packed and not flags
-        setting = Setting(device.backend, one, shape, use.training, packed, step_flags=flags)
-        path = device.choose(trial_problem(setting, arguments.steps, batch), held or PATHS)
-        runners[inputs] = _autotuned(device, path, setting)
-    plan = _plan_of([runners[inputs] for inputs in widths], use, "Autotuning found this the fastest that verifies.")
+        setting = Setting(
+            device.backend, replace(layer, num_layers=depth), shape, use.training, packed, step_flags=flags
+        )
+        return _autotuned(device, device.choose(trial_problem(setting, arguments.steps, batch), among), setting)
+
+    widths = _input_widths(layer, arguments.x.shape[-1], layer.num_layers)
+    by_width = {inputs: runner(1, inputs, held or PATHS) for inputs in dict.fromkeys(widths)}
+    runners, depths = (
+        [by_width[one] for one in widths],
+        part_depths(len(widths), widths[0], TYPES[use.dtype], use.dropout),
+    )
+    if len(depths) < len(runners) and all(one.path == "cuda" for one in runners):
+        # As one op, the layers can overlap.
+        runners = [runner(depth, inputs, ["cuda"]) for depth, inputs in zip(depths, widths, strict=False)]
+    plan = _plan_of(runners, use, "Autotuning found this the fastest that verifies.")
     if not held and not use.flagged:
-        sizes, paths = [(arguments.steps - 1).bit_length(), batch, arguments.x.shape[-1]], plan.choice.paths
+        sizes, paths = [(arguments.steps - 1).bit_length(), batch, widths[0]], plan.choice.paths
         work = [repr(layer), repr(use[1:]), str(arguments.parameters[0].dtype), sizes]
         autotune_cache = AutotuneCache("torch", [work, paths, torch.__version__, device.identity()])
         if (ratio := autotune_cache.recall(float)) is None:

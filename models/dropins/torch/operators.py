@@ -59,7 +59,7 @@ def saved_bytes(layer: RNN, shape: Sequence[Any], item: int, flagged: bool) -> A
     width = layer.directions * hidden
     # Each layer's gates and saved states, then the outputs between layers and two of their gradients.
     per_row = width * (layers * (layer.gates + (layer.gates > 1) + flagged) + layers - 1 + min(layers - 1, 2))
-    per_sequence, fixed = width * layer.gates, 0
+    per_sequence, fixed = layers * width * layer.gates, 0
     if (wide_inputs, hidden) != (inputs, layer.hidden_size):
         # A padded op copies the weights and whatever else it widens, and their gradients.
         per_row += 2 * (wide_inputs * (wide_inputs != inputs) + width * (hidden != layer.hidden_size))

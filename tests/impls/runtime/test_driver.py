@@ -179,7 +179,7 @@ def test_a_process_has_the_gpu_open_only_once_it_has_a_context(calls_of):
     calls = calls_of("""
         from layerbench.harness.device.gpu_context import has_gpu_open
         print(has_gpu_open(), "libcuda" in open("/proc/self/maps").read())
-        driver._launcher()
+        driver.library()
         print(has_gpu_open())
         driver.call("cuDevicePrimaryCtxRetain", 0)
         print(has_gpu_open())

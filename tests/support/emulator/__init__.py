@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import random
 import shutil
 import sys
 import timeit
@@ -69,7 +70,7 @@ class EmulatedBackend(GpuBackend):
 
     def __init__(self, dtype, seed=0):
         self.dtype, self._seed, self.stream, self._cache_hits, self._workspace_bytes = dtype, seed, 0, [], 0
-        self.types, self._allocations = stored_types(dtype), []
+        self.types, self._allocations, self._random = stored_types(dtype), [], random.Random(seed)
 
     def module(self, source, defines):
         return _Module(compile_library(source, self.dtype, tuple(defines.items())))
@@ -106,6 +107,18 @@ class EmulatedBackend(GpuBackend):
             out[...] = to_stored(total, out.dtype)
 
         return run
+
+    def side_by_side(self, lanes):
+        """Each run ranks the lanes at random, and a lane runs only when all those ahead of it must wait."""
+
+        def run():
+            lateness, done = {lane: self._random.random() for lane in lanes.last}, set()
+            while ready := [task for task in lanes.tasks if task not in done and done.issuperset(task.after)]:
+                done.add(task := min(ready, key=lambda task: lateness[task.lane]))
+                for call in task.calls:
+                    call()
+
+        yield run
 
     def capture(self, calls):
         return lambda: [call() for call in calls]

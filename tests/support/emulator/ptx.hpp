@@ -26,6 +26,7 @@ void give_registers() {}
 
 inline unsigned at_most(unsigned x, unsigned limit) { return min(x, limit); }
 inline float approximate_tanh(float x) { return tanhf(x); }
+inline float power_of_two(float x) { return exp2f(x); }
 inline float reciprocal(float x) { return 1 / x; }
 inline float round_to_tf32(float x) { return x != x ? x : __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu); }
 

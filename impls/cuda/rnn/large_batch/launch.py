@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from layerbench.impls.cuda.rnn.large_batch.tiling import BatchGeometry, BatchTiling
-from layerbench.impls.cuda.rnn.launch import Buffers, Grid, PassKernel, layer_defines
+from layerbench.impls.cuda.rnn.launch import WHOLE, Buffers, Grid, PassKernel, Piece, layer_defines
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.runtime.driver import Options
@@ -47,10 +47,10 @@ class LargeBatchKernel(PassKernel):
         )
         super().__init__(backend, geometry.work, SOURCE, defines(geometry), grid)
 
-    def run(self, steps: int, buffers: Buffers, starts: tuple[int, int] = (0, 0)) -> Calls:
+    def run(self, steps: int, buffers: Buffers, piece: Piece = WHOLE) -> Calls:
         assert not self.inputs
-        return self._launches(steps, buffers, starts, self.tiling.rows, None, None)
+        return self._launches(steps, buffers, piece, self.tiling.rows, None, None)
 
     def run_from(self, x: Array, input_weights: Array, buffers: Buffers) -> Calls:
         assert x.shape[2] == self.inputs
-        return self._launches(len(x), buffers, (0, 0), self.tiling.rows, x, input_weights)
+        return self._launches(len(x), buffers, WHOLE, self.tiling.rows, x, input_weights)

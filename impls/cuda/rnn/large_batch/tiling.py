@@ -129,10 +129,10 @@ class BatchGeometry:
             and self.plan is not None
         )
 
-    def cycles(self, costs: BatchCosts = BatchCosts()) -> float:
+    def cycles(self) -> float:
         """Roughly, for a step. The warpgroups' arithmetic partly overlaps, and their traffic does not."""
         assert self.plan
-        tiling, work, pieces = self.tiling, self.work, self.input_pieces + self.pieces
+        costs, tiling, work, pieces = BatchCosts(), self.tiling, self.work, self.input_pieces + self.pieces
         span = tiling.units * self.item
         windows = divide_up(self.pieces, self.plan.window) + divide_up(self.input_pieces, self.plan.window)
         waiting = costs.step + costs.window[work.backward] * windows

@@ -13,6 +13,7 @@ from layerbench.impls.cuda.rnn.launch import PersistentKernel
 from layerbench.impls.cuda.rnn.op import CudaRnn
 from layerbench.impls.cuda.rnn.padded import PaddedRnn
 from layerbench.impls.cuda.rnn.tiling import RING, Geometry, Limits, Tiling
+from layerbench.impls.cuda.rnn.wavefront import Wavefront
 from layerbench.impls.layers import RNN, Network
 from layerbench.impls.verify.check import verify
 from layerbench.impls.verify.testdata import draw, make_test_data
@@ -72,15 +73,15 @@ CASES = {
 }
 
 
-def engine_for(problem, forward, changes, padded=False):
+def engine_for(problem, forward, changes, padded=False, kind=CudaRnn, limits=LIMITS):
     def make_op(setting):
         def kernel_for(work):
             tiling = replace(forward, **changes) if work.backward else forward
-            geometry = Geometry(work, tiling, LIMITS)
+            geometry = Geometry(work, tiling, limits)
             assert geometry.fits()
             return PersistentKernel(setting.backend, geometry)
 
-        make_inner = partial(CudaRnn, kernel_for=kernel_for)
+        make_inner = partial(kind, kernel_for=kernel_for)
         return PaddedRnn(setting, setting.backend, make_inner) if padded else make_inner(setting)
 
     return emulated_engine(problem, make_op)
@@ -121,6 +122,59 @@ def test_inference_in_pieces_holds_fewer_gates_and_matches_the_reference(name, r
     engine = engine_for(problem, forward, {})
     assert len(engine.stages[0].tensors.scratch["l.gates"]) == 3
     assert verify(engine, problem, make_test_data(problem)).failure is None
+
+
+def wavefront_of(name, steps, monkeypatch, layers=3, dropout=0.0, mode="forward_backward", rate=0.0):
+    monkeypatch.setattr(f"{Wavefront.__module__}.LAUNCH_STEPS", 1)
+    (layer, dtype, _, batch), forward, changes = CASES[name]
+    layer = replace(layer, num_layers=layers, bidirectional=False, dropout=dropout)
+    network = replace(problem_of(layer, dtype, steps, min(batch, 5)).network, reset_rate=rate, mask_rate=rate)
+    problem, limits = Problem(network, dtype, mode), Limits({1: 16, 2: 8, 3: 4}, LIMITS.shared_bytes)
+    return problem, partial(engine_for, problem, forward, changes, name == "padded", limits=limits)
+
+
+def right_in_several_orders(engine, problem):
+    test_data = make_test_data(problem)
+    return [verify(engine, problem, test_data).failure for _ in range(3)] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"),
+    [("block", 0), ("block in chunks", 0), ("cluster", 0), ("cluster", 0.3), ("grid split", 0), ("padded", 0)],
+)
+def test_a_wavefront_matches_the_reference(name, rate, monkeypatch):
+    problem, make = wavefront_of(name, 7, monkeypatch, rate=rate)
+    engine = make(kind=Wavefront)
+    assert "The layers run as a wavefront, in 4 pieces." in engine.notes()
+    assert right_in_several_orders(engine, problem)
+
+
+@pytest.mark.parametrize("held", [5, 13])
+def test_a_wavefront_in_inference_reuses_the_gates_that_it_holds(held, monkeypatch):
+    monkeypatch.setattr(f"{CudaRnn.__module__}.PIECE_STEPS", held)
+    monkeypatch.setattr(f"{CudaRnn.__module__}.PIECE_BYTES", 0)
+    problem, make = wavefront_of("block", 13, monkeypatch, mode="forward")
+    engine = make(kind=Wavefront)
+    assert len(engine.stages[0].tensors.scratch["l.gates"]) == held
+    assert right_in_several_orders(engine, problem)
+
+
+def test_a_wavefront_with_dropout_gives_what_one_layer_after_another_does(monkeypatch):
+    problem, make = wavefront_of("block in chunks", 7, monkeypatch, dropout=0.4)
+    results = []
+    for engine in (make(kind=CudaRnn), make(kind=Wavefront)):
+        engine.load(*draw(problem))
+        engine.step()
+        results.append(engine.results())
+    for name, expected in results[0].items():
+        np.testing.assert_allclose(results[1][name], expected, rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["block", "padded"])
+def test_a_stacks_weight_gradients_are_right_whenever_they_run(name):
+    (layer, *sizes), forward, changes = CASES[name]
+    problem = problem_of(replace(layer, num_layers=3), *sizes)
+    assert right_in_several_orders(engine_for(problem, forward, changes, name == "padded"), problem)
 
 
 @pytest.mark.parametrize("name", ["grid", "grid in chunks"])

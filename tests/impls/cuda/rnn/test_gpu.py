@@ -16,6 +16,7 @@ from layerbench.impls.cuda.rnn.launch import PersistentKernel
 from layerbench.impls.cuda.rnn.op import CudaRnn
 from layerbench.impls.cuda.rnn.planner import tilings
 from layerbench.impls.cuda.rnn.tuning import device_limits
+from layerbench.impls.cuda.rnn.wavefront import Wavefront
 from layerbench.impls.engine.engine import Engine
 from layerbench.impls.layers import RNN
 from layerbench.impls.runtime.driver import CudaError
@@ -40,7 +41,7 @@ def context():
     cupy.empty(1)
 
 
-def on_route(problem, route, limits=None):
+def on_route(problem, route, limits=None, kind=CudaRnn, graph=False):
     def make_op(setting):
         def kernel_for(work):
             found = [one for one in tilings(work, limits or device_limits()) if ROUTES[route](one.tiling)]
@@ -48,9 +49,9 @@ def on_route(problem, route, limits=None):
                 pytest.skip("this GPU has no clusters")
             return PersistentKernel(setting.backend, min(found, key=cycles))
 
-        return CudaRnn(setting, kernel_for)
+        return kind(setting, kernel_for)
 
-    return Engine(problem, make_op)
+    return Engine(problem, make_op, graph)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -78,6 +79,41 @@ def test_inference_in_pieces_matches_the_reference(route, monkeypatch):
     assert len(prepared.stages[0].tensors.scratch["l.gates"]) < 601
     assert verify(prepared, problem, make_test_data(problem)).failure is None
     assert repeats_bit_for_bit(prepared, problem, 20)
+
+
+def bits_of_a_step(prepared, problem):
+    prepared.load(*draw(problem))
+    prepared.step()
+    return {name: values.tobytes() for name, values in prepared.results().items()}
+
+
+@pytest.mark.parametrize("route", ["block", "cluster", "grid"])
+@pytest.mark.parametrize(
+    ("cell", "dtype", "rate", "mode"),
+    [("gru", "tf32", 0, "forward_backward"), ("lstm", "fp16", 0.2, "forward_backward"), ("lstm", "bf16", 0, "forward")],
+)
+def test_a_wavefront_matches_the_reference_and_repeats(route, cell, dtype, rate, mode):
+    problem = problem_of(RNN(cell, 77, 3, states=True), 61, 5, dtype)
+    problem = replace(problem, network=replace(problem.network, reset_rate=rate, mask_rate=rate), mode=mode)
+    prepared = on_route(problem, route, kind=Wavefront, graph=True)
+    assert verify(prepared, problem, make_test_data(problem)).failure is None
+    assert repeats_bit_for_bit(prepared, problem, 20)
+
+
+@pytest.mark.parametrize("kind", [CudaRnn, Wavefront])
+def test_a_graphs_branches_give_the_bits_of_one_launch_after_another(kind):
+    problem = problem_of(RNN("gru", 256, 3, kind is CudaRnn, states=True), 200, 16, "fp16", inputs=256)
+    in_turn, branched = (on_route(problem, "cluster", kind=kind, graph=graph) for graph in (False, True))
+    assert bits_of_a_step(branched, problem) == bits_of_a_step(in_turn, problem)
+    assert repeats_bit_for_bit(branched, problem, 50)
+
+
+@pytest.mark.parametrize(("graph", "batch", "expected"), [(True, 8, True), (False, 8, False), (True, 512, False)])
+def test_a_long_stack_is_a_wavefront_at_a_small_batch_in_a_graph(graph, batch, expected):
+    problem = problem_of(RNN("lstm", 128, 3), 400, batch, "fp16")
+    prepared = Cuda(graph=graph).prepare(problem)
+    assert isinstance(prepared.stages[0].op, Wavefront) == expected
+    assert verify(prepared, problem, make_test_data(problem, xp=cupy)).failure is None
 
 
 @pytest.mark.parametrize("clusters", [True, False])
