@@ -247,6 +247,14 @@ def test_autotuning_searches_for_the_first_batch_size_only(devices):
     assert [problem.network.batch_size for problem in devices("fp32").searches] == [7]
 
 
+def test_an_autotuned_stack_on_our_kernels_is_verified_and_run_as_one_op(devices):
+    module = accelerate(nn.LSTM(4, 5, 3), autotune=True)
+    module.hold_to("cuda")
+    assert_matches_torch(module, torch.randn(3, 2, 4))
+    assert [problem.network.layers[0].num_layers for problem in devices("fp32").searches] == [1, 1, 3]
+    assert [len(plan.stack.ops) for plan in module._plans.assigned.values()] == [1]
+
+
 def test_a_module_held_to_cudnn_pads_a_batch_to_a_size_that_was_verified(devices):
     module = LSTM(3, 5)
     module.hold_to("cudnn standard")

@@ -187,6 +187,17 @@ def test_a_free_choice_can_be_made_inside_backward(monkeypatch):
     assert_close([x.grad], expected_step(module, x, dy)[1:2], "fp16")
 
 
+@pytest.mark.filterwarnings("error:layerbench launches")
+def test_an_autotuned_stack_is_a_wavefront_at_any_length_and_repeats_bit_for_bit():
+    module = accelerate(lstm("cuda", num_layers=3), autotune=True)
+    for steps in (300, 1, 45):
+        x, dy = draw(steps, BATCH, SIZE).requires_grad_(), draw(steps, BATCH, SIZE)
+        first, *later = ([one.cpu() for one in step(module, x, dy)] for _ in range(4 * gpu.RUNS_BEFORE_GRAPH))
+        assert any("wavefront" in note for note in module.last_choice.notes)
+        assert_close(first, expected_step(module, x, dy), "fp16")
+        assert all(all(map(torch.equal, first, one)) for one in later)
+
+
 @each_path
 def test_a_warm_step_can_be_captured_on_a_new_stream(path):
     module, x, dy = lstm(path), draw().requires_grad_(), draw()
