@@ -20,6 +20,10 @@ LARGE_PRODUCT = 1.5
 """How many times as fast it multiplies when all steps are in one product."""
 MEMORY_BYTES = 15
 """What a multiprocessor reads or writes in a cycle, when all of them do."""
+SMALL_PRODUCT = 1.8e6
+"""The cycles, summed over the multiprocessors, of a product that is too small to keep a GPU busy."""
+LIGHT_STEP = 2e7
+"""The multiplications of a step that leaves room on the GPU for other work."""
 
 
 @dataclass(frozen=True)
@@ -117,3 +121,13 @@ def library_cycles(work: Recurrence, limits: Limits) -> float:
     """About what a step takes in a library that launches a product and a pointwise kernel for it."""
     each = work.hidden / LIBRARY_PRODUCTS[work.dtype] + 3 * ITEM_BYTES[work.dtype] / MEMORY_BYTES
     return work.directions * LIBRARY_LAUNCH + work.gate_values * each / limits.clusters[1]
+
+
+def gains_by_branching(work: Recurrence, steps: int, layers: int) -> bool:
+    """Whether the gradients' products should run beside each other, and beside the loop of the layer below.
+
+    Large ones only compete, and in 32 bits they lose up to a tenth by dividing cuBLAS's workspace.
+    """
+    step = work.gate_values * work.hidden
+    small = steps * step / (LARGE_PRODUCT * LIBRARY_PRODUCTS[work.dtype]) <= SMALL_PRODUCT
+    return small or (layers > 1 and step <= LIGHT_STEP)

@@ -7,7 +7,9 @@ Backward, the kernel leaves the gates' gradients, and products turn those into t
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
+from layerbench.impls.cuda.rnn.cost import gains_by_branching
 from layerbench.impls.cuda.rnn.large_batch.launch import LargeBatchKernel
 from layerbench.impls.cuda.rnn.launch import Buffers, PassKernel, Piece
 from layerbench.impls.cuda.rnn.tiling import Recurrence
@@ -21,6 +23,8 @@ from layerbench.impls.notes import Note
 
 PIECE_STEPS, PIECE_BYTES = 256, 32 << 20
 """The least that a piece of a sequence holds in inference. Each piece costs two launches and a load of the weights."""
+WHOLE_PIECES = 3
+"""Gates of up to this many times `PIECE_BYTES` are held whole."""
 LAYERED = ("ring_buffer", "carried_states", "dbias_partials", "dgates_at_h0")
 """Scratch buffers whose first axis has an entry for each stacked layer, or one that they all use."""
 
@@ -93,7 +97,6 @@ class CudaRnn(StackedOp):
             for depth, inputs in enumerate(input_widths(setting))
             if inputs and (kernel := projecting_for(self.kernels[0].work, inputs))
         }
-        self._layers_at_once = self.layer.num_layers if share > 1 else 1
         self._all_project = len(self._projecting) == self.layer.num_layers
 
     def notes(self) -> Sequence[str]:
@@ -109,7 +112,9 @@ class CudaRnn(StackedOp):
     def _steps_at_once(self, steps: int) -> int:
         """How many steps' gates are held. They are up to four times the size of y, and only training needs them all."""
         step_bytes = math.prod(self.setting.output_shape[1:]) * self.layer.gates * ITEM_BYTES[self.backend.dtype]
-        return steps if self.setting.training else min(steps, max(PIECE_STEPS, PIECE_BYTES // step_bytes))
+        if self.setting.training or steps * step_bytes <= WHOLE_PIECES * PIECE_BYTES:
+            return steps
+        return min(steps, max(PIECE_STEPS, PIECE_BYTES // step_bytes))
 
     def level_scratch(self, steps: int) -> Mapping[str, Buffer]:
         layer, training, batch = self.layer, self.setting.training, self.setting.input_shape[1]
@@ -123,10 +128,11 @@ class CudaRnn(StackedOp):
         buffers = {
             self._owner(depth) + name: buffer for depth in range(layer.num_layers) for name, buffer in own.items()
         }
+        share = self.kernels[0].work.share
         rings = [kernel.ring_bytes for kernel in (*self.kernels, *self._projecting.values())]
-        buffers["ring_buffer"] = Buffer((self._layers_at_once, max(rings)), "byte")
-        if held < steps or self._layers_at_once > 1:
-            shape = (self._layers_at_once, layer.directions, batch, 2, layer.hidden_size)
+        buffers["ring_buffer"] = Buffer((share, max(rings)), "byte")
+        if held < steps or share > 1:
+            shape = (share, layer.directions, batch, 2, layer.hidden_size)
             buffers["carried_states"] = Buffer(shape, "wide")
         if training:
             buffers["dbias_partials"] = Buffer((layer.num_layers, *self.kernels[1].bias_partials), "wide")
@@ -190,8 +196,14 @@ class CudaRnn(StackedOp):
         yield from self.kernels[1].run(len(level.x), buffers)
         if level.depth:
             yield from self._input_gradient(level, tensors, buffers)
+        if not gains_by_branching(self.kernels[1].work, len(level.x), self.layer.num_layers):
+            yield from chain(*self._branches(level, tensors))
 
     def level_branches(self, level: Level, tensors: Tensors) -> Sequence[Calls]:
+        gains = gains_by_branching(self.kernels[1].work, len(level.x), self.layer.num_layers)
+        return self._branches(level, tensors) if gains else ()
+
+    def _branches(self, level: Level, tensors: Tensors) -> list[Calls]:
         buffers = self._buffers(level, tensors)
         # No layer waits for the gradient of the first one's input.
         unawaited = [] if level.depth or level.dx is None else [self._input_gradient(level, tensors, buffers)]

@@ -43,7 +43,7 @@ class Limits:
 class Recurrence:
     """One pass of one layer: all that a kernel is compiled for, apart from its tiling.
 
-    In a wavefront it runs in pieces, and may take only one in `share` of the GPU's multiprocessors.
+    In a wavefront it runs in pieces, and `share` layers divide the GPU's multiprocessors among themselves.
     """
 
     cell: Cell

@@ -24,42 +24,39 @@ from layerbench.impls.rounding import divide_up
 
 LAUNCH_STEPS = 14
 """A piece's launches, and its load of the weights, take about as long as this many steps."""
-LEAST_SPEEDUP = 1.15
+LEAST_SPEEDUP = 1.1
 """What the estimate must promise for a wavefront to be used."""
+SHALLOW = 4
+"""A deeper stack gets no more pieces, and no lanes for its products, since its graph would be slow to launch."""
 
 
 def piece_count(steps: int, layers: int) -> int:
     """More pieces fill the pipeline sooner, but each has its launches."""
-    return max(1, min(steps, round(math.sqrt((layers - 1) * steps / LAUNCH_STEPS))))
-
-
-def share_of(layer: RNN) -> int:
-    """One part of the GPU is left for the matrix products between the layers."""
-    return layer.num_layers + 1
+    return max(1, min(steps, round(math.sqrt((min(layers, SHALLOW) - 1) * steps / LAUNCH_STEPS))))
 
 
 def estimated_speedup(setting: Setting[RNN], limits: Limits) -> float:
     """Of a wavefront over one layer after another. It is 0 where there can be none."""
     layer, steps = setting.layer, setting.input_shape[0]
-    layers, share, count = layer.num_layers, share_of(layer), piece_count(steps, layer.num_layers)
+    layers, count = layer.num_layers, piece_count(steps, layer.num_layers)
     if layer.bidirectional or count == 1:
         return 0.0
     in_turn = as_wave = 0.0
-    for whole, shared in zip(recurrences(setting), recurrences(setting, share), strict=True):
+    for whole, shared in zip(recurrences(setting), recurrences(setting, layers), strict=True):
         try:
             alone, beside = (cycles(Geometry(one, estimated_tiling(one, limits), limits)) for one in (whole, shared))
         except Unsupported:
             return 0.0
         products = sum(input_cycles(whole, inputs, limits) for inputs in input_widths(setting))
         in_turn += (steps + LAUNCH_STEPS) * layers * alone + steps * products
-        as_wave += (count + layers - 1) * (steps / count + LAUNCH_STEPS) * max(beside, share * products)
+        as_wave += (count + layers - 1) * (steps / count + LAUNCH_STEPS) * max(beside, layers * products)
     return in_turn / as_wave
 
 
 class Wavefront(CudaRnn):
     def __init__(self, setting: Setting[RNN], kernel_for: Callable[[Recurrence], PassKernel]) -> None:
         assert not setting.layer.bidirectional
-        super().__init__(setting, kernel_for, share=share_of(setting.layer))
+        super().__init__(setting, kernel_for, share=setting.layer.num_layers)
 
     def notes(self) -> Sequence[str]:
         count = len(self._pieces(self.setting.input_shape[0]))
@@ -98,7 +95,7 @@ class Wavefront(CudaRnn):
         yield from self.backend.side_by_side(lanes)
 
     def _product_lane(self, depth: int) -> int:
-        return self.layer.num_layers + depth
+        return depth + self.layer.num_layers * (self.layer.num_layers <= SHALLOW)
 
     def backward(self, tensors: Tensors) -> Calls:
         levels, pieces, lanes = list(self._levels(tensors))[::-1], self._pieces(len(tensors.x)), Lanes()

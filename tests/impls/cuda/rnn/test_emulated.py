@@ -134,8 +134,8 @@ def wavefront_of(name, steps, monkeypatch, layers=3, dropout=0.0, mode="forward_
 
 
 def right_in_several_orders(engine, problem):
-    test_data = make_test_data(problem)
-    return [verify(engine, problem, test_data).failure for _ in range(3)] == [None] * 3
+    """Each time on other data, since a task that runs too early would find the last step's values."""
+    return [verify(engine, problem, make_test_data(problem, index)).failure for index in range(4)] == [None] * 4
 
 
 @pytest.mark.parametrize(
@@ -147,6 +147,11 @@ def test_a_wavefront_matches_the_reference(name, rate, monkeypatch):
     engine = make(kind=Wavefront)
     assert "The layers run as a wavefront, in 4 pieces." in engine.notes()
     assert right_in_several_orders(engine, problem)
+
+
+def test_a_deep_wavefront_matches_the_reference(monkeypatch):
+    problem, make = wavefront_of("block in chunks", 4, monkeypatch, layers=5)
+    assert right_in_several_orders(make(kind=Wavefront), problem)
 
 
 @pytest.mark.parametrize("held", [5, 13])
@@ -171,7 +176,9 @@ def test_a_wavefront_with_dropout_gives_what_one_layer_after_another_does(monkey
 
 
 @pytest.mark.parametrize("name", ["block", "padded"])
-def test_a_stacks_weight_gradients_are_right_whenever_they_run(name):
+@pytest.mark.parametrize("branching", [True, False])
+def test_a_stacks_weight_gradients_are_right_whenever_they_run(name, branching, monkeypatch):
+    monkeypatch.setattr(f"{CudaRnn.__module__}.gains_by_branching", lambda *_: branching)
     (layer, *sizes), forward, changes = CASES[name]
     problem = problem_of(replace(layer, num_layers=3), *sizes)
     assert right_in_several_orders(engine_for(problem, forward, changes, name == "padded"), problem)

@@ -102,7 +102,7 @@ def test_a_wavefront_matches_the_reference_and_repeats(route, cell, dtype, rate,
 
 @pytest.mark.parametrize("kind", [CudaRnn, Wavefront])
 def test_a_graphs_branches_give_the_bits_of_one_launch_after_another(kind):
-    problem = problem_of(RNN("gru", 256, 3, kind is CudaRnn, states=True), 200, 16, "fp16", inputs=256)
+    problem = problem_of(RNN("gru", 256, 3, bidirectional=kind is CudaRnn, states=True), 200, 16, "fp16", inputs=256)
     in_turn, branched = (on_route(problem, "cluster", kind=kind, graph=graph) for graph in (False, True))
     assert bits_of_a_step(branched, problem) == bits_of_a_step(in_turn, problem)
     assert repeats_bit_for_bit(branched, problem, 50)

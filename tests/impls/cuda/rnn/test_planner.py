@@ -1,5 +1,7 @@
 """Whatever the planner offers fits the device and compiles, with no GPU."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +11,9 @@ pytest.importorskip("cupy")
 from layerbench.impls.cuda.rnn.launch import SOURCE, defines, kernel_name
 from layerbench.impls.cuda.rnn.planner import shortlist
 from layerbench.impls.cuda.rnn.tiling import REGISTER_FILE, Geometry, Limits, Recurrence
+from layerbench.impls.cuda.rnn.wavefront import LEAST_SPEEDUP, estimated_speedup
+from layerbench.impls.engine.op import Setting
+from layerbench.impls.layers import RNN
 from layerbench.impls.runtime.nvrtc import compile_file
 
 H100 = Limits({1: 132, 2: 66, 3: 39, 4: 30, 5: 22, 6: 17, 7: 15, 8: 15, 9: 9, 12: 7, 16: 7}, 227 << 10, True)
@@ -70,3 +75,30 @@ def test_the_kernels_compile(cell, hidden, batch, dtype, backward, limits, archi
     tiling = shortlist(work, limits, 1)[0]
     binary = compile_file(SOURCE, architecture, dtype, defines(Geometry(work, tiling, limits)))
     assert kernel_name(work).encode() in binary.cubin
+
+
+@pytest.mark.parametrize("layers", [2, 3, 8])
+@pytest.mark.parametrize("limits", [H100, A100])
+def test_a_wavefronts_layers_can_all_be_resident(layers, limits):
+    work = Recurrence("lstm", 256, 24, 1, "fp16", training=True, share=layers)
+    found = [Geometry(work, tiling, limits) for tiling in shortlist(work, limits, 7)]
+    assert found
+    for geometry in found:
+        clusters = layers * geometry.resident_groups * geometry.tiling.blocks // geometry.tiling.cluster
+        assert 0 < clusters <= limits.clusters[geometry.tiling.cluster]
+
+
+@pytest.mark.parametrize(
+    ("layer", "steps", "batch", "expected"),
+    [
+        (RNN("gru", 256, 3), 500, 32, True),
+        (RNN("gru", 256, 3, bidirectional=True), 500, 32, False),
+        (RNN("gru", 256, 1), 500, 32, False),
+        (RNN("gru", 256, 3), 8, 32, False),
+        (RNN("gru", 256, 3), 500, 1024, False),
+        (RNN("lstm", 2048, 2), 500, 1, False),
+    ],
+)
+def test_only_a_long_stack_in_one_direction_that_leaves_room_is_a_wavefront(layer, steps, batch, expected):
+    setting = Setting(SimpleNamespace(dtype="fp16"), layer, (steps, batch, 256), training=True)
+    assert (estimated_speedup(setting, H100) >= LEAST_SPEEDUP) == expected
