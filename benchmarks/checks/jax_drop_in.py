@@ -42,5 +42,9 @@ class DropIn(Compiled):
     """Called through `jit`, as users do. Ahead of time, JAX would dispatch it in Python, and the scans in C++."""
 
     def __init__(self, problem: Problem) -> None:
-        super().__init__(program := _ByDropIn(problem))
-        self._executable = jax.jit(program)
+        super().__init__(_ByDropIn(problem))
+
+    def _compile(self, function: Any, *arguments: Any) -> Any:
+        # This chooses the kernels, and logs any fallback.
+        function.lower(*arguments)
+        return function

@@ -31,7 +31,7 @@ with untimed_work(["gpu"]):
     GPU = torch.cuda.is_available()
 
 SHARE, LEAST_MS = 0.1, 0.02
-LOOP_S, WARM_UP = 1.0, 5
+ROUNDS, ROUND_S, WARM_UP = 7, 0.3, 5
 MATCH = 1e-3
 """The relative error of `best` against the model, both in fp32."""
 Verdicts = Iterator[tuple[bool, str]]
@@ -84,21 +84,24 @@ def bilstm() -> tuple[nn.Module, Tensor]:
     return Tagger(width), torch.randn(batch, steps, width)
 
 
-def loop_ms(step: Callable[[], object], waits_itself: bool = False) -> float:
-    wait, times = torch.cuda.synchronize if GPU and not waits_itself else lambda: None, list[float]()
+def loop_ms(step: Callable[[], object], waits_itself: bool = False) -> list[float]:
+    """The median of each round. A shared host's speed can change from one second to the next."""
+    wait, medians = torch.cuda.synchronize if GPU and not waits_itself else lambda: None, list[float]()
     # Compilers work in the first steps.
     for _ in range(WARM_UP):
         step()
     await_idle_descendants()
     with alone():
-        spent = 0.0
-        while len(times) < 2 * WARM_UP or spent < LOOP_S:
-            start = time.perf_counter()
-            step()
-            wait()
-            times.append(time.perf_counter() - start)
-            spent += times[-1]
-    return 1e3 * statistics.median(times[WARM_UP:])
+        for _ in range(ROUNDS):
+            times, spent = list[float](), 0.0
+            while len(times) < WARM_UP or spent < ROUND_S:
+                start = time.perf_counter()
+                step()
+                wait()
+                times.append(time.perf_counter() - start)
+                spent += times[-1]
+            medians.append(1e3 * statistics.median(times))
+    return medians
 
 
 def rows(result: Any, must_run: set[str]) -> Verdicts:
@@ -110,9 +113,11 @@ def rows(result: Any, must_run: set[str]) -> Verdicts:
         yield row.status == "ok" or refused, f"{label} is {row.status}. {row.reason}"
 
 
-def near(label: str, raced_ms: float, by_hand_ms: float) -> tuple[bool, str]:
+def near(label: str, raced_ms: float, rounds_ms: list[float]) -> tuple[bool, str]:
+    by_hand_ms = statistics.median(rounds_ms)
     close = abs(raced_ms - by_hand_ms) <= max(SHARE * by_hand_ms, LEAST_MS)
-    return close, f"{label} took {raced_ms:.3f} ms in the race, and {by_hand_ms:.3f} ms in a loop."
+    loop = f"{by_hand_ms:.3f} ms in a loop, whose rounds took {min(rounds_ms):.3f} to {max(rounds_ms):.3f}"
+    return close, f"{label} took {raced_ms:.3f} ms in the race, and {loop}."
 
 
 def model_race(build: Callable[[], tuple[nn.Module, Tensor]], mode: str, **options: Any) -> Verdicts:
@@ -136,7 +141,7 @@ def by_hand(result: Any, model: nn.Module, x: Tensor, mode: str) -> Verdicts:
     error = float((result.best(other).detach() - expected).norm() / expected.norm())
     yield error <= MATCH, f"best, {result.winner}, is {error:.1e} from the model on other inputs."
 
-    def by_hand_ms(call: Callable[[Tensor], Tensor]) -> float:
+    def by_hand_ms(call: Callable[[Tensor], Tensor]) -> list[float]:
         if mode == "forward":
             with torch.inference_mode():
                 return loop_ms(lambda: call(x))

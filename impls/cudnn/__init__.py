@@ -19,7 +19,7 @@ from layerbench.impls.cudnn.rnn.stepwise import StepwiseRnn
 from layerbench.impls.engine import gpu
 from layerbench.impls.engine.engine import Engine, EngineImplementation, Transfers, autotune_ahead
 from layerbench.impls.engine.op import Op, Setting
-from layerbench.impls.layers import RNN, Conv, ConvTranspose
+from layerbench.impls.layers import RNN
 from layerbench.impls.notes import Note
 from layerbench.impls.runtime import driver
 
@@ -97,7 +97,7 @@ class Cudnn(EngineImplementation):
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
         """The RNN algorithms to time. `exhaustive_search` also runs here, so the measured process reads the cache."""
         network = problem.network_before_loss
-        autotunes = self.exhaustive_search and any(isinstance(layer, Conv | ConvTranspose) for layer in network.layers)
+        autotunes = self.exhaustive_search and network.convolves
         if autotunes:
             autotune_ahead(problem, replace(self, algo="standard").make_op)
         if self.algo == "best" and network.recurrent:

@@ -4,6 +4,7 @@ Start with the `Jax` class below. layers.py maps each layer to its function.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from layerbench.impls.layers import RNN, Conv, ConvTranspose, Flow, Join, Shape,
 from layerbench.impls.layouts import LayerLayout, layouts, sequence_names
 from layerbench.impls.notes import TF32_NEEDS_GPU, Note
 from layerbench.impls.scopes import scoped
+from layerbench.impls.tuning.device_lock import alone
 
 # On a GPU, XLA's default for fp32 is TF32.
 PRECISIONS: dict[DType, str] = {"fp64": "highest", "fp32": "highest", "tf32": "tensorfloat32"}
@@ -185,7 +187,13 @@ class Compiled(Prepared):
             self._key = jax.random.key(problem.seed) if problem.training and problem.network.has_dropout else None
             function = jax.jit(program, donate_argnums=(0,) if self._updates else ())
             weights, inputs = self._abstract(shapes), self._abstract(problem.input_shapes())
-            self._executable = function.lower(weights, inputs, self._key).compile()
+            self._executable = self._compile(function, weights, inputs, self._key)
+
+    def _compile(self, function: Any, *arguments: Any) -> Any:
+        lowered, problem = function.lower(*arguments), self._problem
+        # XLA times its candidates for each convolution as it compiles.
+        with alone() if problem.device == "gpu" and problem.network.convolves else nullcontext():
+            return lowered.compile()
 
     def _type(self, name: str) -> Any:
         return self._types.get(name, getattr(jnp, STORED_AS[self._problem.dtype]))

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from layerbench.impls.layers.conv import Conv, ConvTranspose
 from layerbench.impls.layers.dense import Embedding
 from layerbench.impls.layers.edges import INPUT, Edges, chain_edges, plain_edges
 from layerbench.impls.layers.joins import Concatenate, Join
@@ -183,6 +184,11 @@ class Network:
     def recurrent(self) -> bool:
         """Whether any layer is an `RNN`."""
         return any(isinstance(layer, RNN) for layer in self.layers)
+
+    @property
+    def convolves(self) -> bool:
+        """Whether any layer is a convolution, transposed or not."""
+        return any(isinstance(layer, Conv | ConvTranspose) for layer in self.layers)
 
     @property
     def takes_tokens(self) -> bool:

@@ -12,7 +12,7 @@ import onnxruntime
 
 from layerbench.impls.base import Arrays, Implementation, Prepared, Problem
 from layerbench.impls.dtypes import ITEM_BYTES, STORED_AS, host_type
-from layerbench.impls.layers import RNN, Conv, ConvTranspose
+from layerbench.impls.layers import RNN
 from layerbench.impls.notes import GRAPH_NEEDS_GPU, TF32_NEEDS_GPU, Note
 from layerbench.impls.onnx_providers import provider_notes
 from layerbench.impls.onnxruntime.graph import Model, build_model
@@ -49,8 +49,7 @@ class OnnxRuntime(Implementation):
         return None
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
-        convolves = any(isinstance(layer, Conv | ConvTranspose) for layer in problem.network.layers)
-        return [{"nhwc": False}, {"nhwc": True}] if convolves and problem.device == "gpu" else ()
+        return [{"nhwc": False}, {"nhwc": True}] if problem.network.convolves and problem.device == "gpu" else ()
 
     def prepare(self, problem: Problem) -> Prepared:
         cuda = {"use_tf32": problem.dtype == "tf32", "enable_cuda_graph": self.graph, "prefer_nhwc": self.nhwc}

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem, refusal
 from layerbench.impls.dtypes import STORED_AS, HostArray, host_type
-from layerbench.impls.layers import RNN, Conv, ConvTranspose, Flow, Shape, prefixed, under
+from layerbench.impls.layers import RNN, Flow, Shape, prefixed, under
 from layerbench.impls.layouts import layouts, sequence_names, swapped
 from layerbench.impls.notes import GRAPH_NEEDS_GPU, TF32_NEEDS_GPU, Note
 from layerbench.impls.scopes import Scope, scoped
@@ -108,8 +108,7 @@ class _Modules(Prepared):
         if problem.device == "gpu":
             # Flattening held the weights twice for a moment, which is no part of a step.
             torch.cuda.reset_peak_memory_stats()
-        convolves = any(isinstance(layer, Conv | ConvTranspose) for layer in network.layers)
-        self._tunes = problem.device == "gpu" and (convolves or compile)
+        self._tunes = problem.device == "gpu" and (network.convolves or compile)
         self._graph: torch.cuda.CUDAGraph | None = None
         with refusing_failures() if compile else nullcontext():
             if graph:

@@ -118,6 +118,13 @@ def run_steps(subject, problem, weights, inputs, steps=1):
     return results
 
 
+def jaxs_turns(subject, problem):
+    """How often it takes the GPU for itself as it prepares."""
+    with mock.patch("layerbench.impls.jax.alone") as alone:
+        subject.prepare(problem)
+    return alone.return_value.__enter__.call_count
+
+
 def pytorchs_first_calls(subject, problem):
     """In order, as it prepares: "alone" and "shared" when it takes and leaves the GPU, and "conv" for a convolution."""
     import torch

@@ -8,7 +8,7 @@ import pytest
 from layerbench.impls.base import Problem
 from layerbench.impls.layers import Conv2D, Dense, Network
 from layerbench.impls.tuning.device_lock import alone, holding_cores, sharing, was_shared
-from support.isolated import Subject, pytorchs_first_calls
+from support.isolated import Subject, jaxs_turns, pytorchs_first_calls
 from support.runs import eventually
 
 
@@ -112,3 +112,10 @@ def test_pytorch_has_the_gpu_alone_to_choose_its_convolutions_and_for_nothing_el
     assert calls[:2] == ["alone", "conv"]
     assert calls.count("shared") == 1
     assert subject.call(pytorchs_first_calls, Problem(dense, "fp32", "forward", "gpu")) == []
+
+
+@pytest.mark.gpu
+def test_jax_has_the_gpu_alone_to_compile_convolutions():
+    networks = Network((2, 8, 8, 3), (Conv2D(4, (3, 3)),)), Network((2, 8), (Dense(4),))
+    subject = Subject("jax.Jax", "jax", "gpu", {})
+    assert [subject.call(jaxs_turns, Problem(one, "fp32", "forward", "gpu")) for one in networks] == [1, 0]

@@ -5,11 +5,13 @@ import subprocess
 import sys
 import zipfile
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from layerbench import Model
 from layerbench.cli import main
 from layerbench.models.formats.keras import read_keras
 from layerbench.models.formats.model_file import read_model
@@ -18,15 +20,31 @@ from support.keras_files import TOLERANCE, error_of, predict
 
 SCRIPT = Path(__file__).parents[3] / "support" / "keras_zoo.py"
 RANDOM_MODELS, RANDOM_GRAPHS = 20, 9
+pytestmark = pytest.mark.skipif(not find_spec("keras"), reason="Keras is not installed")
+
+
+def build(folder, chains, backend):
+    settings = {"KERAS_HOME": str(folder), "KERAS_BACKEND": backend, "CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, SCRIPT, folder, str(chains), str(RANDOM_GRAPHS), "keras"]
+    built = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Layer .* runs on scan")
+def test_random_graphs_give_the_outputs_of_keras_on_a_gpu(tmp_path):
+    build(tmp_path, 0, "jax")
+    errors = {}
+    for folder, impl in product((tmp_path / "good").glob("random_*"), ("cuda", "cudnn")):
+        with np.load(folder / "expected.npz") as expected:
+            outputs = Model.load(folder / "model.keras", impl=impl).predict(expected["inputs"])
+            errors[folder.name, impl] = error_of(outputs, expected["outputs"])
+    assert len(errors) >= 2 * RANDOM_GRAPHS and all(error <= TOLERANCE for error in errors.values()), errors
 
 
 # One test, so that Keras starts once however the tests are shared among processes.
-@pytest.mark.skipif(not find_spec("keras"), reason="Keras is not installed")
 def test_models_that_keras_builds_and_saves(tmp_path, subtests):
-    environment = os.environ | {"KERAS_HOME": str(tmp_path), "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, SCRIPT, tmp_path, str(RANDOM_MODELS), str(RANDOM_GRAPHS), "keras"]
-    built = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert built.returncode == 0, built.stderr
+    build(tmp_path, RANDOM_MODELS, "tensorflow")
     good, refused = sorted((tmp_path / "good").iterdir()), sorted((tmp_path / "refused").iterdir())
     assert len(good) > RANDOM_MODELS + RANDOM_GRAPHS and refused
 
