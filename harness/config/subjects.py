@@ -11,7 +11,6 @@ from layerbench.harness.config.expand import RunPlan, expand
 from layerbench.harness.config.file_workload import is_ours_to_run
 from layerbench.harness.config.overrides import MAX_CASES, Axis, parse, too_many_cases
 from layerbench.harness.device import nvml
-from layerbench.harness.device.turns import gpu_among
 from layerbench.harness.errors import UsageError, suggest
 from layerbench.harness.records.case import Case, Choice
 from layerbench.harness.subjects.describe import Description, Entry
@@ -166,8 +165,7 @@ def file_plan(
         sys.path.insert(0, str(Path(file).resolve().parent))
     seed = axes["seed"].values[0] if "seed" in axes else 0
     cases: list[Case] = []
-    devices = ["gpu" if one == "auto" else one for one in axes.get("device", Axis("device", ["auto"])).values]
-    for built in build_subjects(file, only, pins, seed, folder, unbuilt, gpu_among(devices)):
+    for built in build_subjects(file, only, pins, seed, folder, unbuilt):
         declared = [f"{key}={','.join(map(str, values))}" for key, values in built.keys.items()]
         workload, origin = (
             {SUBJECT: built.function, **built.arguments},

@@ -1,15 +1,10 @@
 """How the process that starts a run takes turns on the GPU with other runs. Its workers take their own."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from layerbench.harness.device import nvml
-from layerbench.impls.tuning.device_lock import sharing_if_possible
-
-
-def gpu_among(devices: Iterable[str]) -> str | None:
-    """The name of the GPU's lock, if a run on these devices uses one."""
-    return nvml.gpu_id() if "gpu" in devices and nvml.gpu_name() else None
+from layerbench.impls.tuning.device_lock import sharing_untimed
 
 
 def untimed_work(devices: Iterable[str], on_wait: Callable[[], None] = lambda: None) -> AbstractContextManager[None]:
@@ -17,4 +12,4 @@ def untimed_work(devices: Iterable[str], on_wait: Callable[[], None] = lambda: N
 
     To wait inside for a process that takes the GPU's lock, use `standing_aside`, or each would wait for the other.
     """
-    return sharing_if_possible(gpu_among(devices), on_wait)
+    return sharing_untimed(nvml.gpu_id(), on_wait) if "gpu" in devices and nvml.gpu_name() else nullcontext()

@@ -22,7 +22,6 @@ from layerbench.harness.decode import decode
 from layerbench.harness.errors import UsageError, first_line, suggest
 from layerbench.harness.subjects.describe import Description, describe
 from layerbench.harness.subjects.model_files import MODEL_FILES
-from layerbench.impls.tuning.device_lock import sharing_if_possible
 
 F = TypeVar("F", bound=Callable[..., Any])
 MARK = "_layerbench_workload"
@@ -184,21 +183,14 @@ def _build_here(
 
 
 def build_subjects(
-    file: str,
-    only: str,
-    pins: Mapping[str, list[Any]],
-    seed: int,
-    folder: Path,
-    unbuilt: list[Unbuilt] | None = None,
-    gpu: str | None = None,
+    file: str, only: str, pins: Mapping[str, list[Any]], seed: int, folder: Path, unbuilt: list[Unbuilt] | None = None
 ) -> list[Built]:
     """Write a bundle to `folder` for each point of the file's workloads, or of the `only` one. Raises UsageError.
 
     If `unbuilt` is given, a point that cannot be built is added to it, and the others are still built.
-    They are built under the lock of the `gpu`, if one is named.
     """
     answer = folder / "built.json"
-    request = json.dumps([file, only, pins, seed, str(folder), unbuilt is not None, gpu, sys.path])
+    request = json.dumps([file, only, pins, seed, str(folder), unbuilt is not None, sys.path])
     command = [sys.executable, "-P", "-m", __name__, str(answer)]
     # What the file prints goes to stderr, which leaves stdout to the run's own results.
     code = subprocess.run(command, input=request.encode(), stdout=2, check=False).returncode
@@ -215,12 +207,11 @@ def build_subjects(
 
 
 def _main(answer: Path) -> None:
-    file, only, pins, seed, folder, keep_going, gpu, sys.path[:] = json.load(sys.stdin)
+    file, only, pins, seed, folder, keep_going, sys.path[:] = json.load(sys.stdin)
     sys.argv = [file]
     result: Sequence[Any] | str
     try:
-        with sharing_if_possible(gpu):
-            result = list(map(asdict, _build_here(file, only, pins, seed, Path(folder), keep_going)))
+        result = list(map(asdict, _build_here(file, only, pins, seed, Path(folder), keep_going)))
     except Exception as error:
         result = _explained(file, error)
     answer.write_text(json.dumps(result))

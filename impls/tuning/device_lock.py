@@ -104,7 +104,6 @@ class _DeviceLock:
     def __init__(self, name: str, flag: Path | None, on_wait: Callable[[], None]) -> None:
         self._turnstile, self._room = _open_lock(name, "door"), _open_lock(name, "room")
         self._flag, self._on_wait, self.was_shared = flag, on_wait, False
-        self.holder = _holder(name)
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
@@ -155,36 +154,51 @@ class _DeviceLock:
             os.close(descriptor)
 
 
+_held: dict[tuple[str, int, int], _DeviceLock] = {}
+"""Each thread's shares, by `_holder`."""
 _share: _DeviceLock | None = None
+"""The share that `alone` makes exclusive."""
 
 
 @contextmanager
-def sharing(name: str, flag: Path | None = None, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Use the device of this name, once no one else is timing on it. The file `flag` exists during any wait.
-
-    `on_wait` is called as a wait begins. A process that is forked inside inherits the share. A thread that already has
-    a share keeps it, since a second would queue behind those who wait for the first to end.
-    """
-    global _share
-    if _share and _share.holder == _holder(name):
-        yield
+def _holding(name: str, flag: Path | None, on_wait: Callable[[], None]) -> Iterator[_DeviceLock]:
+    """A thread that has a share keeps it, since a second would queue behind those who wait for the first to end."""
+    if (holder := _holder(name)) in _held:
+        yield _held[holder]
         return
-    _share = share = _DeviceLock(name, flag, on_wait)
+    _held[holder] = share = _DeviceLock(name, flag, on_wait)
     try:
         share.work()
-        yield
+        yield share
     finally:
-        _share = None
+        del _held[holder]
         share.close()
 
 
 @contextmanager
-def sharing_if_possible(name: str | None, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """For work that times nothing. A lock folder that cannot be used is left to the first task that needs it."""
+def sharing(name: str, flag: Path | None = None) -> Iterator[None]:
+    """Use the device of this name, once no one else is timing on it. The file `flag` exists during any wait.
+
+    A process that is forked inside inherits the share.
+    """
+    global _share
+    with _holding(name, flag, lambda: None) as share:
+        outer, _share = _share if _share is share else None, share
+        try:
+            yield
+        finally:
+            _share = outer
+
+
+@contextmanager
+def sharing_untimed(name: str, on_wait: Callable[[], None]) -> Iterator[None]:
+    """For work that times nothing, so `alone` ignores this share. `on_wait` is called as a wait begins.
+
+    A lock folder that cannot be used is left to the first task that needs it.
+    """
     with ExitStack() as lock:
-        if name is not None:
-            with suppress(LockFolderError):
-                lock.enter_context(sharing(name, on_wait=on_wait))
+        with suppress(LockFolderError):
+            lock.enter_context(_holding(name, None, on_wait))
         yield
 
 
@@ -203,7 +217,7 @@ def alone() -> Iterator[None]:
 @contextmanager
 def standing_aside(name: str) -> Iterator[None]:
     """Give up this thread's share, if it has one, in order to wait for a process that takes the lock itself."""
-    if share := _share if _share and _share.holder == _holder(name) else None:
+    if share := _held.get(_holder(name)):
         share.leave()
     try:
         yield

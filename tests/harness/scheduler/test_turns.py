@@ -17,8 +17,8 @@ import layerbench
 from layerbench import racing
 from layerbench.cli import measuring
 from layerbench.harness.config.expand import expand
-from layerbench.harness.config.subjects import file_plan
 from layerbench.harness.device import nvml
+from layerbench.harness.device.turns import untimed_work
 from layerbench.harness.scheduler.pool import Key, Servers
 from layerbench.harness.worker.descendants import await_idle_descendants
 from layerbench.harness.worker.tasks import Done, Task
@@ -97,7 +97,6 @@ def test_a_task_on_the_host_waits_for_another_runs_timing_and_loses_no_time_by_i
 
 
 def test_a_worker_has_its_turn_although_its_caller_holds_a_share(tmp_path):
-    """As when a file of workloads calls `race` as it is loaded."""
     case = a_case()
     with sharing(GPU), Servers() as servers:
         servers.start([Key("numpy", "gpu")])
@@ -124,12 +123,12 @@ def test_without_a_lock_folder_a_probe_still_answers(tmp_path, monkeypatch):
         assert servers.probe("numpy", "gpu").reason is None
 
 
-@pytest.mark.parametrize(("device", "lock"), [("gpu", "held"), ("auto", "held"), ("cpu", "free")])
-def test_a_file_of_workloads_is_loaded_under_the_lock(tmp_path, diary, device, lock):
-    workload = "import layerbench, numpy, tells\n@layerbench.workload\ndef one(): return abs, (numpy.ones(3),)"
-    write(tmp_path, "bench.py", workload)
-    file_plan(str(tmp_path / "bench.py"), [f"device={device}"], False, tmp_path)
-    assert diary() == [lock]
+def test_timing_leaves_a_share_for_untimed_work_as_it_is():
+    """A CPU case holds its cores as it is timed, and another thread's share may end at any time."""
+    with untimed_work(["gpu"]), alone():
+        room = device_lock._open_lock(GPU, "room")
+        assert is_held() and device_lock._try_lock(room, fcntl.LOCK_SH)
+        os.close(room)
 
 
 @pytest.mark.parametrize("device", ["gpu", "cpu"])
