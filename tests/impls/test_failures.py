@@ -156,7 +156,7 @@ def test_an_rnn_tiling_that_the_gpu_refuses_to_launch_is_left_out(monkeypatch, r
 
     def kernel(backend, geometry):
         error = CudaError("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES") if geometry.tiling in tilings[:refused] else None
-        return Mock(tiling=geometry.tiling, scratch=dict, run=lambda *_: [Mock(side_effect=error)])
+        return Mock(tiling=geometry.tiling, work=work, ring_bytes=0, run=lambda *_: [Mock(side_effect=error)])
 
     monkeypatch.setattr(EmulatedBackend, "compile", Mock())
     monkeypatch.setattr(tuning, "GpuBackend", EmulatedBackend)
