@@ -60,10 +60,10 @@ SANITIZED := $(addprefix tests/impls/cuda/,rnn/test_gpu.py::test_each_route_matc
 	conv/test_conv_gpu.py::test_results_match_the_reference_and_repeat_bit_for_bit)
 
 # Errors from the driver's API are not reported, because the planner finds the largest cluster by asking for too much.
-# cuBLAS's nvjet kernels are left out, because racecheck reports hazards inside them at some sizes.
+# No kernel is filtered out by name, because racecheck then fails inside cuBLAS.
 sanitize: can-sanitize $(FOR_TESTING)
 	for tool in memcheck racecheck; do \
-		"$(SANITIZER)" --tool $$tool --error-exitcode 1 --report-api-errors no --kernel-name-exclude kns=nvjet \
+		"$(SANITIZER)" --tool $$tool --error-exitcode 1 --report-api-errors no \
 			"$(BIN)/python" -m pytest $(SANITIZED) $(ARGS) || exit; \
 	done
 
