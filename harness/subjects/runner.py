@@ -158,7 +158,10 @@ class Runner(Prepared):
         for name, values in inputs.items():
             if np.array_equal(values, self._loaded[name], equal_nan=True):
                 # The array stays untouched, so that a cache of any kind would hit. The caches end up as cold.
-                self._place(values, self._bundle.inputs[name])
+                spare = self._place(values, self._bundle.inputs[name])
+                if not self._on_gpu:
+                    # A refill leaves the framework's threads spinning, which slows a step on another pool of threads.
+                    self.adapter.refill(spare, values)
             else:
                 self._arrays[name] = self.adapter.refill(self._arrays[name], values)
         self._loaded, self._marks = dict(inputs), weights

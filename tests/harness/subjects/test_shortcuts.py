@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import threading
 import time
 
@@ -11,6 +12,7 @@ import pytest
 import layerbench
 from layerbench.harness.subjects.runner import Subject
 from layerbench.harness.worker.audit import audit_for
+from layerbench.harness.worker.shortcuts import Shortcuts, first_step_s
 from layerbench.harness.worker.tasks import TaskFailed
 from support.users_code import QUICKLY, cases_of
 
@@ -131,6 +133,24 @@ def test_a_result_that_is_late_only_after_some_changes_of_input_is_wrong(tmp_pat
     prepared.step()
     with pytest.raises(TaskFailed, match="In a timed step"):
         audit_for(prepared, case, first, other=other).finish(math.inf)
+
+
+def test_a_step_that_any_refill_slows_is_not_taken_for_a_cache(tmp_path, monkeypatch):
+    """As ONNX Runtime's is, by the threads that PyTorch leaves spinning after a copy."""
+
+    def honest(x):
+        time.sleep(0.01 if os.environ.pop("SPINNING", "") else 0.001)
+        return np.sin(x)
+
+    x = np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32)
+    (case,) = cases_of(tmp_path, {"honest": honest}, x, reference=np.sin)
+    prepared = Subject(case.variant).prepare(case.work().problem)
+    refill = prepared.adapter.refill
+    monkeypatch.setattr(
+        prepared.adapter, "refill", lambda *given: monkeypatch.setenv("SPINNING", "1") or refill(*given)
+    )
+    Shortcuts(prepared, case, test_data := case.work().test_data(0, np), 0.001, tries=1).check_remembering(math.inf)
+    assert first_step_s(prepared, test_data.weights, test_data.inputs) >= 0.01
 
 
 def test_a_cache_that_watches_a_tensors_version_is_wrong():
