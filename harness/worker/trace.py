@@ -11,6 +11,7 @@ from layerbench.harness.records.record import Trace
 from layerbench.harness.worker.tasks import TaskFailed
 from layerbench.impls.base import Prepared
 from layerbench.impls.notes import Note, as_note
+from layerbench.impls.tuning.device_lock import alone
 
 BUFFER_BYTES = 8 << 20
 
@@ -76,6 +77,11 @@ def trace_step(prepared: Prepared) -> tuple[Trace, Profile]:
     return trace, profile
 
 
+def _stays_busy(prepared: Prepared, limit_ms: float) -> bool:
+    with alone():
+        return all(trace_step(prepared)[0].busy_ms > limit_ms for _ in range(3))
+
+
 def checked_trace(
     prepared: Prepared, enabled: bool, median_ms: float, notes: list[Note]
 ) -> tuple[Trace | None, Profile | None]:
@@ -96,7 +102,7 @@ def checked_trace(
         raise TaskFailed("wrong", Note("no_kernel", "A step launched no GPU kernel.", advice), trace)
     # Tracing stretches short kernels, and another process can stretch any, so only a wide gap that repeats counts.
     limit_ms = 3 * median_ms + 0.1
-    if trace.busy_ms > limit_ms and all(trace_step(prepared)[0].busy_ms > limit_ms for _ in range(3)):
+    if trace.busy_ms > limit_ms and _stays_busy(prepared, limit_ms):
         gap = f"A step keeps the GPU busy for {trace.busy_ms:.3g} ms but was timed at {median_ms:.3g} ms."
         raise TaskFailed("wrong", Note("unfinished", gap, "Make wait() wait for all of its work."), trace)
     if reason := prepared.fallback(trace.kernels):

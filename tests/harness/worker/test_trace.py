@@ -1,6 +1,7 @@
 """An empty trace, with a stand-in for CUPTI."""
 
 import sys
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +45,24 @@ def test_each_kernel_gets_the_time_of_all_its_launches(cupti):
         Entry("short", 0.0025, 2),
         Entry("untimed", 0, 1),
     ]
+
+
+def test_kernels_that_another_run_stretches_do_not_make_a_row_wrong(cupti, monkeypatch):
+    shared = [True]
+
+    @contextmanager
+    def alone():
+        shared[0] = False
+        yield
+        shared[0] = True
+
+    def step(own_ms):
+        cupti.launched.append(SimpleNamespace(kind=1, name="kernel", start=1, end=1e6 * (9 if shared[0] else own_ms)))
+
+    monkeypatch.setattr(trace, "alone", alone)
+    assert traced(lambda: step(1))[0].kernels == {"kernel": 1}
+    with pytest.raises(TaskFailed, match="keeps the GPU busy"):
+        traced(lambda: step(9))
 
 
 def test_a_row_is_not_blamed_where_cupti_records_nothing(cupti):
