@@ -61,6 +61,10 @@ class Device(ABC):
         """Queue what `work(stream)` would. Work with a `key` may be replayed, in place of any with that key."""
         work(stream)
 
+    def replay(self, stream: int, key: Hashable) -> bool:
+        """Replay the work of this key, if that is all that `run` would do. It spares a caller describing the work."""
+        return False
+
 
 def check_engine(engine: Prepared, problem: Problem, test_data: VerificationData | None) -> str | None:
     """`Device.check`, once the device has made its engine."""

@@ -67,6 +67,7 @@ class Gpu(Device):
 
     def __init__(self, index: int, dtype: DType) -> None:
         self._index, self._context = index, driver.call("cuDevicePrimaryCtxRetain", driver.call("cuDeviceGet", index))
+        self._thread = threading.local()
         self.claim_thread()
         self.backend = GpuBackend(dtype, 0)
         self._lock = threading.RLock()
@@ -79,6 +80,7 @@ class Gpu(Device):
         # The runtime gives a thread its context on demand, but the driver does not, and autograd's may have none yet.
         if not int(driver.call("cuCtxGetCurrent")):
             driver.call("cuCtxSetCurrent", self._context)
+        self._thread.claimed = True
 
     def identity(self) -> object:
         return [gpu_identity(), cublas_version(), *map(read_source, SOURCES)]
@@ -135,6 +137,14 @@ class Gpu(Device):
                 repeated.replay()
             else:
                 work(stream)
+
+    def replay(self, stream: int, key: Hashable) -> bool:
+        replay = _repeated(stream, key).replay
+        if replay is None or not hasattr(self._thread, "claimed") or (stream and driver.is_capturing(stream)):
+            return False
+        with self._lock:
+            replay()
+        return True
 
     def _graph(self, stream: int, work: Callable[[int], None]) -> Call | None:
         """Captured from a stream of our own, since the caller's may be the default one, or in use by other threads."""

@@ -54,7 +54,7 @@ class Addresses(NamedTuple):
 class Copies(NamedTuple):
     """A framework's copies into a pass's buffers and out of them, which are replayed with the pass.
 
-    They may not allocate. With the pass's addresses, `key` must say just what they read and write.
+    They may not allocate. `key` must say just what they and the pass read and write. It is the key of `Runner.replay`.
     """
 
     key: Hashable = None
@@ -83,6 +83,7 @@ class Runner:
     def __init__(self, device: Device, path: str, setting: Setting[RNN], op: Op) -> None:
         self.path, self.setting, self.layout, self.needs_dx = path, setting, op.layout, op.needs_dx
         self._device, self._op = device, op
+        self.replay = device.replay
 
     def notes(self) -> Sequence[str]:
         return self._op.notes()
@@ -111,7 +112,7 @@ class Runner:
             self._device.launch(stream, self._op, bind, self, steps, at, host_lengths)
             copies.after()
 
-        self._device.run(stream, work, (self, steps, at, copies.key) if self.path == "cuda" else None)
+        self._device.run(stream, work, (copies.key or (self, steps, at)) if self.path == "cuda" else None)
 
     def _lay_out_scratch(self, steps: int) -> _Scratch:
         item_bytes = {"value": ITEM_BYTES[self._device.backend.dtype], "wide": 4, "int": 4, "byte": 1}

@@ -1,11 +1,14 @@
 """From PyTorch's devices and streams to ours."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import torch
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda  # type: ignore[attr-defined]
 
 from layerbench.impls.base import Unavailable
 from layerbench.impls.dtypes import DType
+from layerbench.impls.layers import Shape
 from layerbench.impls.notes import Note
 from layerbench.models.dropins.device import Device, needing_cupy
 
@@ -20,9 +23,17 @@ def open_device(device: torch.device, dtype: DType) -> Device:
     return TorchGpu(device.index, dtype)
 
 
-def current_stream(tensor: torch.Tensor) -> int:
-    # The public `current_stream` builds an object, which takes several microseconds.
-    return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else 0
+def _empty_on(device: torch.device, sizes: Shape, strides: Shape, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+
+
+def allocator_and_stream(tensor: torch.Tensor) -> tuple[Callable[..., torch.Tensor], int]:
+    """For the tensor's device. The allocator takes the members of a `Strided`."""
+    if (index := tensor.get_device()) < 0:
+        return _empty_strided_cpu, 0
+    # Inductor's allocator takes half the time of the public one, and the public `current_stream` builds an object.
+    empty = _empty_strided_cuda if index == torch._C._cuda_getDevice() else partial(_empty_on, tensor.device)
+    return empty, torch._C._cuda_getCurrentRawStream(index)
 
 
 def wait(device: torch.device) -> None:

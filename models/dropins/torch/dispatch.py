@@ -6,20 +6,23 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
 from torch.nn.utils.rnn import PackedSequence
 
 from layerbench.models.dropins.torch.decision import ShapePlan, Use, leave_to_torch
 from layerbench.models.dropins.torch.device import is_capturing
 from layerbench.models.dropins.torch.packing import as_returned
-from layerbench.models.dropins.torch.plans import Plans
-from layerbench.models.dropins.torch.precision import compute_type
+from layerbench.models.dropins.torch.plans import Plans, Recall
+from layerbench.models.dropins.torch.precision import compute_type, rnn_precision
 from layerbench.models.dropins.torch.resets import ResetsAndMask, step_flags
 from layerbench.models.dropins.torch.stack import Arguments
 
 MAX_STEPS, MAX_ROWS = 65535, 1 << 29
 """cuDNN's limit, and half that of our kernels, since a held module may pad a batch to twice its size."""
+MAX_RECALLS = 1024
 PLAIN = (Tensor, nn.Parameter)
+STATES = (type(None), tuple, *PLAIN)
 PROJECTED = leave_to_torch("layer", "We have no proj_size.")
 TRANSFORMED = leave_to_torch("traced", "The call is being traced or transformed, or cuDNN is switched off.")
 UNUSUAL = leave_to_torch("arguments", "The arguments are not plain tensors of the module's shapes, device and type.")
@@ -95,6 +98,11 @@ def read(
     return Arguments(x, batch_sizes, steps, batch, initial, parameters, flags and step_flags(module, given, flags))
 
 
+def _autocast_type(x: Tensor) -> torch.dtype | None:
+    kind = "cuda" if x.is_cuda else x.device.type
+    return torch.get_autocast_dtype(kind) if not x.is_meta and torch.is_autocast_enabled(kind) else None
+
+
 def _plan(module: nn.RNNBase, plans: Plans, arguments: Arguments, dropout: float) -> ShapePlan:
     x, batch_sizes, steps, batch, initial, parameters, flags = arguments
     device, stored, wants_gradients = x.device, getattr(parameters[0], "dtype", None), x.requires_grad
@@ -104,9 +112,7 @@ def _plan(module: nn.RNNBase, plans: Plans, arguments: Arguments, dropout: float
         if parameter.dtype is not stored or parameter.device != device:
             return UNUSUAL
         wants_gradients = wants_gradients or parameter.requires_grad
-    autocast = None
-    if torch._C._is_any_autocast_enabled() and not x.is_meta and torch.is_autocast_enabled(device.type):
-        autocast = torch.get_autocast_dtype(device.type)
+    autocast = _autocast_type(x) if torch._C._is_any_autocast_enabled() else None
     for state in initial:
         if not suits(state.dtype, x.dtype, autocast):
             return UNUSUAL
@@ -124,6 +130,18 @@ def _plan(module: nn.RNNBase, plans: Plans, arguments: Arguments, dropout: float
     return plans.find(module, use, arguments)
 
 
+def _remember(plans: Plans, occasion: tuple[object, ...], tensors: Sequence[Tensor], plan: ShapePlan) -> Recall:
+    assert plan.stack
+    sizes: list[Any] = [list(one.shape) for one in tensors]
+    strides: list[Any] = [list(one.stride()) for one in tensors]
+    # This is the check that `torch.compile` makes of its inputs. It takes a tenth of the time of ours, in Python.
+    guards = TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
+    if len(plans.recalls) == MAX_RECALLS:
+        plans.recalls.clear()
+    recall = plans.recalls[occasion] = Recall(guards.check, plan.choice, plan.stack)
+    return recall
+
+
 def forward(
     module: nn.RNNBase,
     plans: Plans,
@@ -136,11 +154,25 @@ def forward(
     if module.proj_size or is_transformed() or torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
         plans.last = (PROJECTED if module.proj_size else TRANSFORMED).choice
         return None
-    if (arguments := read(module, given, hx, flags, parameters)) is None:
-        plans.last = UNUSUAL.choice
-        return None
+    parameters = parameters or _parameters(module)
     dropout = module.dropout if module.training and module.num_layers > 1 else 0.0
-    plans.last, stack = _plan(module, plans, arguments, dropout)
-    if stack is None:
-        return None
-    return as_returned(module, given, *stack(arguments, dropout))
+    initial = () if hx is None else hx if type(hx) is tuple else (hx,)
+    tensors, occasion, recall = (given, *initial, *parameters), None, None
+    if flags is None and type(given) is Tensor:
+        # All that a plan depends on beside the tensors. Their size is there so that several shapes can be kept.
+        autocast = torch._C._is_any_autocast_enabled() and _autocast_type(given)
+        settings = (torch.is_grad_enabled(), autocast, rnn_precision(), module.batch_first, dropout > 0)
+        recall = plans.recalls.get(occasion := (given.numel(), type(hx), len(tensors), *settings))
+    if recall is None or not recall.fit(*tensors):
+        if (arguments := read(module, given, hx, flags, parameters)) is None:
+            plans.last = UNUSUAL.choice
+            return None
+        plans.last, stack = plan = _plan(module, plans, arguments, dropout)
+        if stack is None:
+            return None
+        if occasion is None or given.dim() != 3 or stack.batch != arguments.batch or type(hx) not in STATES:
+            return as_returned(module, given, *stack(arguments, dropout))
+        recall = _remember(plans, occasion, tensors, plan)
+    plans.last = recall.choice
+    outputs = recall.stack.run(given, initial, parameters, dropout, bool(module.batch_first))
+    return outputs[0], outputs[1:] if len(outputs) == 3 else outputs[1]

@@ -11,31 +11,35 @@ from layerbench.models.dropins.torch.passes import Passes, Steps, dense
 
 
 def run_op(
-    op: Passes, training: bool, steps: Steps, x: Tensor, initial: Sequence[Tensor], parameters: Sequence[Tensor]
+    op: Passes,
+    training: bool,
+    steps: Steps,
+    batch_first: bool,
+    x: Tensor,
+    initial: Sequence[Tensor],
+    parameters: Sequence[Tensor],
 ) -> Sequence[Tensor]:
-    """The output, and then the final states. `x` may have any layout and type."""
-    initial = list(map(dense, initial))
+    """The output, and then the final states. `x` may have any strides and type."""
+    if initial:
+        initial = list(map(dense, initial))
     if op.is_cudnn and steps.lengths is None:
         # Left to itself, the op would upload these and wait, for each new length.
-        steps = Steps(x.new_full((x.shape[1],), x.shape[0], dtype=torch.int32))
+        steps = Steps(x.new_full((x.shape[not batch_first],), x.shape[batch_first], dtype=torch.int32))
     if training:
-        outputs: Sequence[Tensor] = _apply((op, steps, len(initial)), x, *initial, *parameters)  # type: ignore[no-untyped-call]
+        outputs: Sequence[Tensor] = _apply((op, steps, len(initial), batch_first), x, *initial, *parameters)  # type: ignore[no-untyped-call]
         return outputs
-    x, weights, copies = op.stage(x, parameters)
-    y, final = op.forward(x, initial, weights, steps, op.new_scratch(x), copies=copies)
-    return y, *final
+    _, saved, final = op.forward(x, initial, parameters, steps, batch_first)
+    return saved.y, *final
 
 
 class RecurrenceFunction(torch.autograd.Function):
-    """((op, steps, the number of initial states), x, *initial states, *parameters) -> (y, *final states)."""
+    """((op, steps, how many states, batch_first), x, *initial states, *parameters) -> (y, *final states)."""
 
     @staticmethod
-    def forward(ctx: Any, job: tuple[Passes, Steps, int], x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
-        op, steps, states = job
-        parameters, scratch = others[states:], op.new_scratch(x)
-        x, weights, copies = op.stage(x, parameters)
-        y, final = op.forward(x, others[:states], weights, steps, scratch, copies=copies)
-        ctx.save_for_backward(x, y, scratch, None if weights is parameters[0] else weights, *others)
+    def forward(ctx: Any, job: tuple[Passes, Steps, int, bool], x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
+        op, steps, states, batch_first = job
+        ctx.form, (x, y, scratch, weights), final = op.forward(x, others[:states], others[states:], steps, batch_first)
+        ctx.save_for_backward(x, y, scratch, weights if ctx.form.gathers else None, *others)
         ctx.set_materialize_grads(False)
         ctx.job, ctx.spent = job, False
         return y, *final
@@ -61,19 +65,18 @@ _apply = super(torch.autograd.Function, RecurrenceFunction).apply
 
 
 def _gradients(ctx: Any, tensors: tuple[Any, ...], given: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...]:
-    op, steps, states = ctx.job
-    x, y, scratch, weights = tensors[:4]
-    initial, parameters = tensors[4 : 4 + states], tensors[4 + states :]
-    if weights is None:
-        # A hook on saved tensors may have handed the parameters back at other addresses.
-        weights = parameters[0] if op.weights.in_place(parameters) else op.weights.gather(parameters)
+    (op, steps, states, batch_first), form = ctx.job, ctx.form
+    saved, initial, parameters = tensors[:4], tensors[4 : 4 + states], tensors[4 + states :]
     if ctx.spent:
         # The last backward overwrote the gates. Dropout lies outside this node, so forward gives the same ones again.
-        scratch = op.new_scratch(x)
-        y, _ = op.forward(x, initial, weights, steps, scratch)
+        form, saved, _ = op.forward(saved[0], initial, parameters, steps, batch_first)
+    elif not form.gathers:
+        # A hook on saved tensors may have handed the parameters back at other addresses.
+        moved = tuple(map(Tensor.data_ptr, parameters)) != form.parameter_addresses
+        saved = (*saved[:3], op.weights.gather(parameters) if moved else parameters[0])
     ctx.spent = True
     wants_dx, stored = ctx.needs_input_grad[1], parameters[0].dtype
-    dx, dinitial, dweights = op.backward(x, initial, weights, steps, scratch, y, given, wants_dx, stored=stored)
+    dx, dinitial, dweights = op.backward(form, saved, initial, steps, given, wants_dx, stored)
     return None, dx, *dinitial, *op.weights.split(dweights)
 
 

@@ -35,6 +35,9 @@ class TorchGpu(Gpu):
         with torch.cuda.device(self._index):
             return super().run(stream, work, key)
 
+    def replay(self, stream: int, key: Hashable) -> bool:
+        return torch._C._cuda_getDevice() == self._index and super().replay(stream, key)
+
     def _work_on(self, stream: int, work: Callable[[int], None]) -> None:
         """The work may include PyTorch's own copies."""
         with torch.cuda.stream(torch.cuda.ExternalStream(stream, self._index)):  # type: ignore[no-untyped-call]

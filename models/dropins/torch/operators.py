@@ -6,7 +6,7 @@ operator calls PyTorch's own RNN, and the backward one differentiates that. So a
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -14,21 +14,21 @@ import torch
 from torch import Tensor, nn
 
 from layerbench.impls.engine.rnn_layout import ALIGNMENT, make_layout
-from layerbench.impls.layers import RNN, StepFlag
+from layerbench.impls.layers import RNN, Shape, StepFlag
 from layerbench.impls.rounding import round_up
 from layerbench.impls.torch.step_loop import step_by_step
-from layerbench.models.dropins.runner import SCRATCH_ALIGNMENT
+from layerbench.models.dropins.runner import REMEMBERED_CALLS, SCRATCH_ALIGNMENT
 from layerbench.models.dropins.torch.decision import ShapePlan, Use, decide, estimate, torch_forward
 from layerbench.models.dropins.torch.dispatch import MAX_ROWS, OTHER_SIZE
 from layerbench.models.dropins.torch.function import refuse_second_derivative
-from layerbench.models.dropins.torch.passes import Passes, Steps, dense
+from layerbench.models.dropins.torch.passes import ALL_STEPS, Saved, Steps, dense
 from layerbench.models.dropins.torch.plans import describe, report_compiled
-from layerbench.models.dropins.torch.precision import compute_type
+from layerbench.models.dropins.torch.precision import compute_type, rnn_precision
 from layerbench.models.dropins.torch.stack import Arguments
 from layerbench.models.dropins.torch.weights import FlatWeights
 
 UNSPENT = "layerbench_unspent"
-"""An attribute of a scratch tensor's storage: the op whose forward pass filled it, until a backward pass spoils it."""
+"""An attribute of a scratch tensor's storage: the op and the form that filled it, until a backward pass spoils it."""
 
 
 def _operator(function: Callable[..., list[Tensor]]) -> Any:
@@ -71,25 +71,36 @@ def saved_bytes(layer: RNN, shape: Sequence[Any], item: int, flagged: bool) -> A
 _plans: dict[tuple[object, ...], ShapePlan] = {}
 
 
-def _plan(spec: str, x: Tensor, states: bool, flagged: bool, training: bool) -> ShapePlan:
-    steps, batch, inputs = shape = x.shape
-    if not 0 < steps * batch <= MAX_ROWS:
-        return OTHER_SIZE
-    dtype = compute_type(x.device, None, x.dtype, x.dtype)
+@lru_cache(REMEMBERED_CALLS)
+def _plan(
+    spec: str, like_x: tuple[Shape, torch.device, torch.dtype], states: bool, flagged: bool, training: bool, _: str
+) -> tuple[ShapePlan, FlatWeights, int]:
+    """The plan, how it lays out the weights, and in training `saved_bytes`. The last argument is `rnn_precision()`."""
+    (shape, device, stored), layer = like_x, _layer(spec, states)
+    steps, batch, inputs = shape
+    plan, dtype = OTHER_SIZE, compute_type(device, None, stored, stored)
     assert dtype
-    use = Use(x.device, dtype, None, training, False, states, flagged, False, steps == 1 and not training)
-    if not (plan := _plans.get(key := (spec, use, batch, inputs))):
-        layer = _layer(spec, states)
-        # To fall back costs a second forward pass here, so PyTorch's own is no rival.
-        plan = _plans[key] = decide(partial(estimate, layer, use, tuple(shape), False), layer, use, held=False)
-    return plan
+    if 0 < steps * batch <= MAX_ROWS:
+        use = Use(device, dtype, None, training, False, states, flagged, False, steps == 1 and not training)
+        if (key := (spec, use, batch, inputs)) not in _plans:
+            # To fall back costs a second forward pass here, so PyTorch's own is no rival.
+            _plans[key] = decide(partial(estimate, layer, use, tuple(shape), False), layer, use, held=False)
+        plan = _plans[key]
+    size = saved_bytes(layer, shape, stored.itemsize, flagged) if training else 0
+    return plan, _flat_weights(layer, inputs, stored), size
+
+
+def _plan_for(
+    spec: str, x: Tensor, initial: Sequence[Tensor], flags: Tensor | None, training: bool
+) -> tuple[ShapePlan, FlatWeights, int]:
+    return _plan(spec, (x.shape, x.device, x.dtype), bool(initial), flags is not None, training, rnn_precision())
 
 
 def _by_torch(
     spec: str, x: Tensor, initial: Sequence[Tensor], flat: Tensor, flags: Tensor | None, training: bool
 ) -> Sequence[Tensor]:
     layer = _layer(spec, bool(initial))
-    parameters = _flat_weights(layer, x.shape[2], x.dtype).split(flat)
+    parameters = _flat_weights(layer, x.shape[2], x.dtype).split_traceably(flat)
     # cuDNN warns that the weights do not lie as it wants them.
     with torch.autocast(x.device.type, enabled=False), warnings.catch_warnings(action="ignore"):
         if flags is None:
@@ -108,33 +119,24 @@ def rnn(
     x: Tensor, initial: list[Tensor], parameters: list[Tensor], flags: Tensor | None, spec: str, training: bool
 ) -> list[Tensor]:
     """y and the final states. In training the flat weights and the scratch follow, which backward needs."""
-    layer, flagged = _layer(spec, bool(initial)), flags is not None
-    weights = _flat_weights(layer, x.shape[2], x.dtype)
-    if [one.shape for one in parameters] != weights.shapes or any(one.device != x.device for one in parameters):
+    (choice, stack), weights, size = _plan_for(spec, x, initial, flags, training)
+    if list(map(Tensor.size, parameters)) != weights.shapes or {*map(Tensor.get_device, parameters)} != {
+        x.get_device()
+    }:
         raise ValueError("The RNN's parameters do not have its shapes, or are not on the device of its input.")
-    choice, stack = _plan(spec, x, bool(initial), flagged, training)
-    report_compiled(layer, x.shape[2], choice)
-    initial, steps = list(map(dense, initial)), Steps(flags=None if flags is None else dense(flags))
-    scratch = x.new_empty(saved_bytes(layer, x.shape, x.itemsize, flagged), dtype=torch.uint8) if training else None
+    report_compiled(_layer(spec, bool(initial)), x.shape[2], choice)
+    initial, steps = list(map(dense, initial)), ALL_STEPS if flags is None else Steps(flags=dense(flags))
     if stack is None:
         gathered = weights.gather(parameters)
         outputs = [one.contiguous() for one in _by_torch(spec, dense(x), initial, gathered, flags, False)]
-        return outputs if scratch is None else [*outputs, gathered, scratch]
+        return [*outputs, gathered, x.new_empty(size, dtype=torch.uint8)] if training else outputs
     (op,) = stack.ops
     # An operator's output may not be one of its inputs, so in training the weights are always copied.
-    x, flat, copies = op.stage(x, parameters, in_place=not training)
-    if scratch is None:
-        y, final = op.forward(x, initial, flat, steps, op.new_scratch(x), copies=copies)
+    form, (_, y, scratch, flat), final = op.forward(x, initial, parameters, steps, saved_bytes=size)
+    if not training:
         return [y, *final]
-    spare = _spare(op, x)
-    assert op.runner.scratch_bytes(x.shape[0]) <= len(scratch) + len(spare)
-    y, final = op.forward(x, initial, flat, steps, scratch, spare.data_ptr(), copies)
-    setattr(scratch.untyped_storage(), UNSPENT, op)
+    setattr(scratch.untyped_storage(), UNSPENT, (op, form))
     return [y, *final, flat, scratch]
-
-
-def _spare(op: Passes, x: Tensor) -> Tensor:
-    return x.new_empty(op.runner.spare_bytes(x.shape[0]), dtype=torch.uint8)
 
 
 @torch.library.register_fake(rnn)  # type: ignore[untyped-decorator]
@@ -169,18 +171,16 @@ def rnn_backward(
     It overwrites `scratch` without declaring that, since the compiler would then copy it. No result depends on it:
     a scratch that is spent, or a copy of one, is not read, and the forward pass runs again.
     """
-    x, initial, flat = dense(x), list(map(dense, initial)), dense(flat)
-    steps = Steps(flags=None if flags is None else dense(flags))
-    if op := vars(scratch.untyped_storage()).pop(UNSPENT, None):
-        spare = _spare(op, x)
-        gradients = op.backward(x, initial, flat, steps, scratch, dense(y), given, wants_dx, spare.data_ptr())
-    elif stack := _plan(spec, x, bool(initial), flags is not None, True).stack:
-        scratch = (op := stack.ops[0]).new_scratch(x)
-        y, _ = op.forward(x, initial, flat, steps, scratch)
-        gradients = op.backward(x, initial, flat, steps, scratch, y, given, wants_dx)
+    initial, flat = list(map(dense, initial)), dense(flat)
+    steps, saved = ALL_STEPS if flags is None else Steps(flags=dense(flags)), Saved(x, y, scratch, flat)
+    if unspent := vars(scratch.untyped_storage()).pop(UNSPENT, None):
+        op, form = unspent
+    elif stack := _plan_for(spec, x, initial, flags, True)[0].stack:
+        (op,) = stack.ops
+        form, saved, _ = op.forward(x, initial, op.weights.split(flat), steps)
     else:
-        return _gradients_by_torch(spec, [flat, *initial, x], flags, given)[: None if wants_dx else -1]
-    dx, dinitial, dweights = gradients
+        return _gradients_by_torch(spec, [flat, *initial, dense(x)], flags, given)[: None if wants_dx else -1]
+    dx, dinitial, dweights = op.backward(form, saved, initial, steps, given, wants_dx)
     return [dweights, *dinitial] if dx is None else [dweights, *dinitial, dx]
 
 

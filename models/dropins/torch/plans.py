@@ -1,8 +1,8 @@
 """A module's plans: one for each use and batch size. No length is a reason for another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from torch import nn
@@ -19,7 +19,7 @@ from layerbench.models.dropins.torch.decision import (
     leave_to_torch,
 )
 from layerbench.models.dropins.torch.device import is_capturing
-from layerbench.models.dropins.torch.stack import Arguments
+from layerbench.models.dropins.torch.stack import Arguments, Stack
 
 CELLS: dict[str, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 CAPTURING = leave_to_torch("capture", "A CUDA graph is being captured, and this shape was not warmed up.")
@@ -34,6 +34,14 @@ def _describe(module: nn.RNNBase, states: bool) -> RNN:
     return describe(module.mode, module.hidden_size, module.num_layers, module.bidirectional, module.bias, states)
 
 
+class Recall(NamedTuple):
+    """A call's plan, for any later call whose tensors `fit`: they have the same types, sizes, strides and devices."""
+
+    fit: Callable[..., bool]
+    choice: PathChoice
+    stack: Stack
+
+
 class Plans:
     """`held` are the paths that the module is held to. With `autotunes`, each use's first batch size is autotuned."""
 
@@ -41,6 +49,7 @@ class Plans:
         self.held, self.autotunes = tuple(held), autotunes
         self.last: PathChoice | None = None
         self.assigned: dict[tuple[Use, int], ShapePlan] = {}
+        self.recalls: dict[tuple[object, ...], Recall] = {}
         self._autotuned: dict[Use, dict[int, ShapePlan]] = {}
         self._shapes: list[Shape] = []
 

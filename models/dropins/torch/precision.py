@@ -1,7 +1,7 @@
 """The type that PyTorch's own RNNs would compute in."""
 
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import torch
 
@@ -9,6 +9,8 @@ from layerbench.impls.capability import AMPERE
 from layerbench.impls.dtypes import DType
 
 NAMES: dict[torch.dtype | None, DType] = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+rnn_precision = partial(torch._C._get_fp32_precision_getter, "cuda", "rnn")
+"""`torch.backends.cudnn.rnn.fp32_precision`, which also follows `allow_tf32`."""
 
 
 @cache
@@ -36,6 +38,5 @@ def compute_type(
 ) -> DType | None:
     """None for a type that we lack. `autocast` is that of the region that the caller is in."""
     name = NAMES.get(_under_autocast(device, autocast, x, weights) if autocast else x if x == weights else None)
-    # This is `torch.backends.cudnn.rnn.fp32_precision`, which also follows `allow_tf32`.
-    allows_tf32 = name == "fp32" and torch._C._get_fp32_precision_getter("cuda", "rnn") == "tf32"
+    allows_tf32 = name == "fp32" and rnn_precision() == "tf32"
     return "tf32" if allows_tf32 and _has_tf32(device) else name

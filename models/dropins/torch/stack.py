@@ -11,9 +11,8 @@ from torch.nn import functional
 
 from layerbench.models.dropins.torch.function import run_op
 from layerbench.models.dropins.torch.packing import Padding
-from layerbench.models.dropins.torch.passes import Passes, Steps
+from layerbench.models.dropins.torch.passes import ALL_STEPS, Passes, Steps
 
-ALL_STEPS = Steps()
 Part = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 """Some of the stacked layers: (x, initial states, parameters) -> (y, *final states)."""
 
@@ -76,11 +75,27 @@ class Stack:
     dtype: torch.dtype
     training: bool
 
+    def run(
+        self,
+        x: Tensor,
+        initial: Sequence[Tensor],
+        parameters: Sequence[Tensor],
+        dropout: float,
+        batch_first: bool = False,
+        steps: Steps = ALL_STEPS,
+    ) -> Sequence[Tensor]:
+        """For a whole batch of padded sequences: the output, and then the final states."""
+        if initial:
+            initial = [as_type(state, self.dtype) for state in initial]
+        if len(self.ops) == 1:
+            return run_op(self.ops[0], self.training, steps, batch_first, x, initial, parameters)
+        parts = [partial(run_op, op, self.training, steps, batch_first) for op in self.ops]
+        y, final = run_parts(parts, [op.layer.num_layers for op in self.ops], x, initial, parameters, dropout)
+        return y, *final
+
     def __call__(self, arguments: Arguments, dropout: float) -> tuple[Tensor, Sequence[Tensor]]:
         """The output, laid out as the input is, and the final states."""
         x, batch_sizes, _, batch, initial, parameters, flags = arguments
-        if initial:
-            initial = [as_type(state, self.dtype) for state in initial]
         padding, added = None, (0, 0, 0, self.batch - batch)
         if batch_sizes is not None:
             padding = Padding(batch_sizes, self.batch, x.device)
@@ -95,13 +110,7 @@ class Stack:
         else:
             steps = Steps(flags=functional.pad(flags, added[2:]) if batch < self.batch else flags)
 
-        final: Sequence[Tensor]
-        if len(self.ops) == 1:
-            y, *final = run_op(self.ops[0], self.training, steps, x, initial, parameters)
-        else:
-            parts = [partial(run_op, op, self.training, steps) for op in self.ops]
-            y, final = run_parts(parts, [op.layer.num_layers for op in self.ops], x, initial, parameters, dropout)
-
+        y, *final = self.run(x, initial, parameters, dropout, steps=steps)
         if batch < self.batch:
             y = y if padding else y[:, :batch].contiguous()
             final = [state[:, :batch].clone(memory_format=torch.contiguous_format) for state in final]

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from itertools import repeat
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _reinterpret_tensor  # type: ignore[attr-defined]
 
 from layerbench.impls.engine.op import Layout, Slot
 from layerbench.impls.engine.rnn_layout import KINDS
-from layerbench.impls.layers import weight_prefix
+from layerbench.impls.layers import Shape, weight_prefix
 from layerbench.models.dropins.runner import ALIGNMENT
-
-_unflatten = torch._C._nn.unflatten_dense_tensors
+from layerbench.models.dropins.torch.strides import contiguous, lying_as
 
 
 class FlatWeights:
@@ -23,7 +23,8 @@ class FlatWeights:
         slots = [layout.slots[name] for name in names if name in layout.slots]
         assert all(slot == Slot.transposed(slot.offset, slot.shape) for slot in slots)
         self._dtype, self.shapes = dtype, [slot.shape[::-1] for slot in slots]
-        self._byte_offsets = [slot.offset * dtype.itemsize for slot in slots]
+        self._offsets, self._strided = [slot.offset for slot in slots], [contiguous(one, dtype) for one in self.shapes]
+        self._strides = [strides for _, strides, _ in self._strided]
         # The buffer from end to end: each part's parameter, or None for a gap, and its shape.
         parts: list[tuple[int | None, tuple[int, ...]]] = []
         end = 0
@@ -35,19 +36,12 @@ class FlatWeights:
         self._places = [owners.index(index) for index in range(len(slots))]
         self._size, self._has_gaps = layout.size, None in owners
 
-    @cached_property
-    def _like_parts(self) -> list[Tensor]:
-        return [torch.empty(shape, device="meta") for _, shape in self._parts]
-
-    def in_place(self, parameters: Sequence[Tensor]) -> bool:
-        """Whether they already lie as the op wants them, as `flatten_parameters` often leaves them."""
-        start = parameters[0].data_ptr()
-        if self._has_gaps or start % ALIGNMENT or parameters[0].dtype != self._dtype:
+    def lie_in_place(self, dtype: torch.dtype, addresses: Sequence[int], strides: Sequence[Shape]) -> bool:
+        """Whether such parameters already lie as the op wants them, as `flatten_parameters` often leaves them."""
+        if self._has_gaps or addresses[0] % ALIGNMENT or dtype != self._dtype:
             return False
-        for parameter, offset in zip(parameters, self._byte_offsets, strict=True):
-            if parameter.data_ptr() != start + offset or not parameter.is_contiguous():
-                return False
-        return True
+        wanted = [addresses[0] + offset * dtype.itemsize for offset in self._offsets]
+        return list(addresses) == wanted and all(map(lying_as, self._strided, strides))
 
     def fill(self, flat: Tensor, parameters: Sequence[Tensor]) -> None:
         if self._has_gaps:
@@ -60,10 +54,10 @@ class FlatWeights:
         return flat
 
     def split(self, flat: Tensor) -> list[Tensor]:
-        parts = _unflatten(flat, self._like_parts)
-        return [parts[place] for place in self._places]
+        """Tensors over its memory. Autograd does not know them for views of it, which is why they are quick to make."""
+        return list(map(_reinterpret_tensor, repeat(flat), self.shapes, self._strides, self._offsets))
 
     def split_traceably(self, flat: Tensor) -> list[Tensor]:
-        """As `split`, by more calls, but by none that a compiler would find a real tensor in."""
+        """As `split`, for autograd and compilers."""
         parts = flat.split_with_sizes([math.prod(shape) for _, shape in self._parts])
         return [parts[place].view(shape) for place, shape in zip(self._places, self.shapes, strict=True)]

@@ -1,5 +1,6 @@
 """When a pass is replayed from a graph. The driver and CuPy are mocks."""
 
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock, Mock
 
 import pytest
@@ -42,6 +43,18 @@ def test_the_callers_own_capture_gets_the_launches_themselves(device):
     launches(device, key := object())
     gpu.driver.is_capturing.return_value = True
     assert launches(device, key) == RUNS
+
+
+def test_work_is_replayed_by_its_key_alone_only_where_run_would_do_no_more(device):
+    key, replay = object(), gpu.driver.Graph.return_value.instantiate.return_value
+    assert not device.replay(STREAM, key)
+    launches(device, key)
+    replay.reset_mock()
+    assert device.replay(STREAM, key) and not device.replay(STREAM + 1, key)
+    with ThreadPoolExecutor(1) as pool:
+        assert not pool.submit(device.replay, STREAM, key).result()
+    gpu.driver.is_capturing.return_value = True
+    assert not device.replay(STREAM, key) and replay.call_count == 1
 
 
 def test_work_with_no_key_is_never_replayed(device):

@@ -22,6 +22,7 @@ def use_devices(monkeypatch, tmp_path):
     def use(devices):
         monkeypatch.setattr(decision, "open_device", lambda device, dtype: devices(dtype))
         monkeypatch.setattr(operators, "_plans", {})
+        operators._plan.cache_clear()
         return devices
 
     monkeypatch.setenv("LAYERBENCH_CACHE", str(tmp_path))
@@ -29,7 +30,9 @@ def use_devices(monkeypatch, tmp_path):
     monkeypatch.setattr(operators, "_plans", {})
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
-    return use
+    operators._plan.cache_clear()
+    yield use
+    operators._plan.cache_clear()
 
 
 @pytest.fixture

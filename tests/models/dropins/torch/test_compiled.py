@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from layerbench.impls import layers
 from layerbench.impls.engine.op import Setting
 from layerbench.models.dropins.runner import Runner
+from layerbench.models.dropins.torch import device as torch_device
 from layerbench.models.dropins.torch import operators, precision
 from layerbench.torch import GRU, LSTM, accelerate
 from support.drop_in import WithFlags, assert_close, flatten, results, twin_of
@@ -131,20 +132,18 @@ def test_a_subclass_that_goes_round_our_forward_compiles_as_it_did():
     assert torch.equal(got, module(x) + 1) and "lstm" not in "".join(graphs)
 
 
-def test_the_operators_pass_opcheck(devices):
+def test_the_operators_pass_opcheck(devices, monkeypatch):
     parameters, x, states = list(LSTM(3, 5).parameters()), torch.randn(3, 2, 3), list(torch.randn(2, 1, 2, 5))
-    # This fills new memory, so that the unused ends of the saved buffers compare equal.
-    torch.use_deterministic_algorithms(True)
-    try:
-        arguments = (x.requires_grad_(), states, parameters, None, "LSTM 5 1 1 2", True)
-        torch.library.opcheck(operators.rnn, arguments)
-        with torch.no_grad():
-            y, _, c, *saved = operators.rnn(*arguments)
-        arguments = ([y, None, c], x.detach(), states, y, *saved, None, "LSTM 5 1 1 2", True)
-        operators.rnn_backward(*arguments)
-        torch.library.opcheck(operators.rnn_backward, arguments, test_utils=("test_schema", "test_faketensor"))
-    finally:
-        torch.use_deterministic_algorithms(False)
+    # New memory is cleared, so that the unused ends of the saved buffers compare equal.
+    allocate = torch_device._empty_strided_cpu
+    monkeypatch.setattr(torch_device, "_empty_strided_cpu", lambda *strided: allocate(*strided).zero_())
+    arguments = (x.requires_grad_(), states, parameters, None, "LSTM 5 1 1 2", True)
+    torch.library.opcheck(operators.rnn, arguments)
+    with torch.no_grad():
+        y, _, c, *saved = operators.rnn(*arguments)
+    arguments = ([y, None, c], x.detach(), states, y, *saved, None, "LSTM 5 1 1 2", True)
+    operators.rnn_backward(*arguments)
+    torch.library.opcheck(operators.rnn_backward, arguments, test_utils=("test_schema", "test_faketensor"))
 
 
 def test_the_scratch_that_a_graph_reserves_holds_all_that_is_saved(devices, monkeypatch):

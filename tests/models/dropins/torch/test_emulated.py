@@ -21,7 +21,7 @@ from torch.utils.checkpoint import checkpoint
 from layerbench.impls.base import Unsupported
 from layerbench.impls.cuda.rnn.large_batch.tiling import BatchTiling
 from layerbench.models.dropins import runner
-from layerbench.models.dropins.torch import decision, passes, precision
+from layerbench.models.dropins.torch import decision, dispatch, passes, precision
 from layerbench.torch import GRU, LSTM, RNN, accelerate
 from support.drop_in import assert_close, assert_matches_torch, flatten, results, twin_of
 from support.emulated_device import OneTiling
@@ -125,9 +125,48 @@ def test_parameters_that_lie_as_the_op_wants_are_not_copied():
     module, x = LSTM(16, 16), torch.randn(2, 2, 16)
     nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(module.parameters()).detach(), module.parameters())
     expected = assert_matches_torch(module, x)
-    assert only_op(module).weights.in_place(list(module.parameters()))
+    assert not module(x)[0].grad_fn.form.gathers
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda tensor: tensor):
         assert_close(results(module, x), expected)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_hook_may_hand_saved_tensors_back_with_other_strides(batch):
+    """As `save_on_cpu` does with pinned memory."""
+    module, x = LSTM(3, 5, batch_first=True), torch.randn(batch, 4, 3)
+    expected = assert_matches_torch(module, x)
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda tensor: tensor):
+        assert_close(results(module, x), expected)
+
+
+def test_a_call_like_an_earlier_one_is_not_read_again(monkeypatch):
+    module, reads, read = LSTM(3, 5), [], dispatch.read
+    monkeypatch.setattr(dispatch, "read", lambda *given: reads.append(given[1].shape) or read(*given))
+    for steps in (2, 3, 2, 3):
+        assert_matches_torch(module, torch.randn(steps, 2, 3))
+    assert reads == [(2, 2, 3), (3, 2, 3)]
+
+
+def test_a_call_follows_whatever_has_changed_since_the_last_one_of_its_size(monkeypatch):
+    module, x = LSTM(3, 5, 2), torch.randn(4, 2, 3)
+    assert_matches_torch(module, x)
+    assert_matches_torch(module, x.view(2, 4, 3))
+    assert_matches_torch(module, x.view(2, 4, 3).transpose(0, 1))
+    module.batch_first = True
+    assert_matches_torch(module, x)
+    with torch.no_grad():
+        assert not module(x)[0].requires_grad
+    module.weight_hh_l1 = nn.Parameter(torch.randn(5, 20).T / 4)
+    assert_matches_torch(module, x)
+    assert not module.requires_grad_(False)(x)[0].requires_grad
+    module.weight_hh_l0.requires_grad_()
+    assert module(x)[0].requires_grad
+    module.dropout = 0.5
+    assert not torch.equal(module(x)[0], module(x)[0]) and torch.equal(module.eval()(x)[0], module(x)[0])
+    exact = module(x)[0]
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert not torch.equal(module(x)[0], exact)
+    assert module.double()(x.double())[0].dtype == torch.float64 and not module.last_choice.paths
 
 
 def test_several_forwards_may_precede_a_backward():
