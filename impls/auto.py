@@ -46,8 +46,8 @@ TRIAL_S = 0.02
 SOURCES = sorted(FilePath(__file__).with_name("cuda").rglob("*.cu"))
 NAMED_LAYERS = 3
 """How many of the layers that one op fuses are named in the note on what was chosen."""
-CPU_REFERENCE_WORK = 1e8
-"""Up to this many multiplications, NumPy computes the reference sooner than CuPy could compile its kernels."""
+CPU_REFERENCE_WORK, CPU_REFERENCE_INPUTS = 1e8, 1e6
+"""Up to this many multiplications and input values, NumPy gives the reference before CuPy has compiled its kernels."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,8 @@ def _autotune(problem: Problem, graph: bool, among: Sequence[str]) -> tuple[str,
 
     ranking = rank(among, make, Sampling("latency" if problem.network.recurrent else "throughput", TRIAL_S))
     if ranking.seconds:
-        work = problem.network.multiplications()
-        test_data = solve(problem, weights, inputs, cupy if work > CPU_REFERENCE_WORK else np)
+        large = problem.network.multiplications() > CPU_REFERENCE_WORK or inputs["x"].size > CPU_REFERENCE_INPUTS
+        test_data = solve(problem, weights, inputs, cupy if large else np)
         if name := ranking.winner(lambda name: verify(make(name), problem, test_data).failure):
             return name, ranking
     if failures := ranking.failures():
@@ -154,7 +154,7 @@ def _branched_trial(setting: Setting[Any], span: int) -> Network | None:
     """
     layer, shape = setting.layer, setting.input_shape
     branch: tuple[Layer, ...]
-    if isinstance(layer, Conv) and setting.residual and not (setting.following or setting.training):
+    if isinstance(layer, Conv) and setting.ends_in_residual:
         branch, rest = (layer,), [one for one in setting.residual[1:2] if isinstance(one, Activation)]
     elif isinstance(layer, BatchNorm) and span > 1:
         branch, rest = (layer, *setting.following[:1]), [] if setting.following else [Activation("relu")]

@@ -10,6 +10,7 @@ from layerbench.impls.base import Plan
 from layerbench.impls.cudnn.flags import Flags
 from layerbench.impls.cudnn.legacy import LegacyOp, Refused, as_image
 from layerbench.impls.cudnn.library import Object, bind, call
+from layerbench.impls.cudnn.session import workspace
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.layers import BatchNorm
@@ -53,7 +54,6 @@ class CudnnBatchNorm(LegacyOp):
             self._forward_bytes = self._size("ForwardTrainingExWorkspace", image, image, image, channels, None)
             self._backward_bytes = self._size("BackwardExWorkspace", image, image, image, None, image, channels, None)
             self._reserve_bytes = self._size("TrainingExReserveSpace", None, image)
-            self.workspace.reserve(max(self._forward_bytes, self._backward_bytes))
             # Not scratch, since its padding must stay zero.
             self._wide_gradients = self.backend.zeros((self.layout.size,), "wide") if self._widens else None
 
@@ -67,6 +67,8 @@ class CudnnBatchNorm(LegacyOp):
         if self.setting.training:
             buffers |= dict.fromkeys(("mean", "inverse_deviation"), Buffer(self.setting.input_shape[-1:], "wide"))
             buffers["reserve"] = Buffer((max(self._reserve_bytes, 1),), "byte")
+            buffers["forward"] = workspace(self._forward_bytes, "forward")
+            buffers["backward"] = workspace(self._backward_bytes, "backward")
         return buffers
 
     def _widen(self, tensors: Tensors) -> Calls:
@@ -78,9 +80,8 @@ class CudnnBatchNorm(LegacyOp):
         """Gamma and beta."""
         return list(self.layout.views(tensors.scratch.get("wide", tensors.weights)).values())
 
-    def _spaces(self, tensors: Tensors, workspace_bytes: int) -> tuple[object, ...]:
-        workspace = self.workspace.memory(self.backend)
-        return workspace, c_size_t(workspace_bytes), tensors.scratch["reserve"], c_size_t(self._reserve_bytes)
+    def _spaces(self, tensors: Tensors, name: str, size: int) -> tuple[object, ...]:
+        return tensors.scratch[name], c_size_t(size), tensors.scratch["reserve"], c_size_t(self._reserve_bytes)
 
     def refresh(self, tensors: Tensors) -> Calls:
         if not self.setting.training:
@@ -100,7 +101,7 @@ class CudnnBatchNorm(LegacyOp):
             *(*self._how, self.one, self.zero, *x, None, None, *y, *weights),
             *(c_double(1 - self.setting.layer.momentum), *moving, self._epsilon),
             *(tensors.scratch["mean"], tensors.scratch["inverse_deviation"], None),
-            *self._spaces(tensors, self._forward_bytes),
+            *self._spaces(tensors, "forward", self._forward_bytes),
         )
 
     def backward(self, tensors: Tensors) -> Calls:
@@ -111,7 +112,7 @@ class CudnnBatchNorm(LegacyOp):
             *(*self._how, self.one, self.zero, self.one, self.zero, *x, None, None, *dy, None, None, *dx),
             *(self._channels, *self._weights(tensors), *self.layout.views(gradients).values(), self._epsilon),
             *(tensors.scratch["mean"], tensors.scratch["inverse_deviation"], None),
-            *self._spaces(tensors, self._backward_bytes),
+            *self._spaces(tensors, "backward", self._backward_bytes),
         )
         if self._widens:
             yield self.backend.narrow_sum(tensors.dweights, gradients)

@@ -8,7 +8,7 @@ from layerbench.impls.base import Plan, refusal
 from layerbench.impls.cudnn import cublaslt
 from layerbench.impls.cudnn.cublaslt import Product, ProductPlan
 from layerbench.impls.cudnn.epilogue import Epilogue
-from layerbench.impls.cudnn.session import SessionOp
+from layerbench.impls.cudnn.session import SessionOp, workspaces
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.layers import Dense, MatMul
@@ -48,7 +48,6 @@ class CudnnDense(SessionOp):
         """For the first of these that cuBLASLt has an algorithm for."""
         for product in products:
             if plan := cublaslt.plan_product(self._lt, product):
-                self.workspace.reserve(plan.found.workspace_bytes)
                 return plan
         raise refusal(
             "library",
@@ -56,15 +55,15 @@ class CudnnDense(SessionOp):
             "Try impl=cuda.",
         )
 
-    def _multiply(self, kind: str, out: Array, a: Array, b: Array, bias: Array | None = None) -> Call:
-        return self._plans[kind].bind(self.backend.stream, self.workspace.memory(self.backend), out, a, b, bias)
+    def _multiply(self, kind: str, tensors: Tensors, out: Array, a: Array, b: Array, bias: Array | None = None) -> Call:
+        return self._plans[kind].bind(self.backend.stream, tensors.scratch[kind], out, a, b, bias)
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
-        return self._epilogue.scratch()
+        return {**self._epilogue.scratch(), **workspaces(self.plans())}
 
     def forward(self, tensors: Tensors) -> Calls:
         weights = self.layout.views(tensors.weights)
-        yield self._multiply("forward", tensors.y, tensors.x, weights["kernel"], weights.get("bias"))
+        yield self._multiply("forward", tensors, tensors.y, tensors.x, weights["kernel"], weights.get("bias"))
         yield from self._epilogue.finish(self._plans["forward"].product.epilogue, tensors.y, weights.get("bias"))
 
     def backward(self, tensors: Tensors) -> Calls:
@@ -72,8 +71,9 @@ class CudnnDense(SessionOp):
         kernel, gradients = self.layout.views(tensors.weights)["kernel"], self.layout.views(tensors.dweights)
         yield from self._epilogue.backward(tensors, gradients.get("bias"))
         if tensors.dx is not None:
-            yield self._multiply("data gradient", tensors.dx, *((kernel, dsum) if flip_x else (dsum, kernel)))
-        yield self._multiply("weight gradient", gradients["kernel"], *((dsum, x) if flip_kernel else (x, dsum)))
+            yield self._multiply("data gradient", tensors, tensors.dx, *((kernel, dsum) if flip_x else (dsum, kernel)))
+        operands = (dsum, x) if flip_kernel else (x, dsum)
+        yield self._multiply("weight gradient", tensors, gradients["kernel"], *operands)
 
     def plans(self) -> Sequence[Plan]:
         return [Plan(kind, plan.name, plan.found.workspace_bytes) for kind, plan in self._plans.items()]

@@ -23,7 +23,7 @@ class Epilogue:
     ) -> None:
         assert isinstance(setting.backend, GpuBackend)
         self._setting, self._backend, self.has_bias = setting, setting.backend, has_bias
-        self.adds = may_add and bool(setting.residual) and not (setting.following or setting.training)
+        self.adds = may_add and setting.ends_in_residual
         following = next(iter(setting.residual[1:] if self.adds else setting.following), None)
         self.activation: ActivationName | None = None
         self.span = 1 + self.adds
@@ -34,7 +34,7 @@ class Epilogue:
     def scratch(self) -> Mapping[str, Buffer]:
         buffers, shape = {}, self._setting.output_shape
         if self._setting.training and self.activation:
-            buffers["dsum"] = Buffer(shape)
+            buffers["dsum"] = Buffer(shape, life="weights")
         if self._setting.training and self.has_bias:
             buffers["sums"] = column_sums_scratch(math.prod(shape[:-1]), shape[-1])
         return buffers

@@ -1,32 +1,28 @@
-"""What the ops on one stream share. They run one after another, so one handle and one workspace serve them all."""
+"""What the ops of one backend share: cuDNN's handle, and how they ask for a workspace."""
 
+from collections.abc import Iterable, Mapping
 from ctypes import c_void_p
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import cupy
 
+from layerbench.impls.base import Plan
 from layerbench.impls.cudnn.library import Object, call
-from layerbench.impls.engine.backend import Array
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.op import Op, Setting
+from layerbench.impls.engine.op import Buffer, Life, Op, Setting
+
+LIVES: dict[str, Life] = {"forward": "forward", "data gradient": "backward", "weight gradient": "weights"}
 
 
-class Workspace:
-    """Ops reserve when they are made, and take the memory when they bind, so a chain allocates it once."""
+def workspace(size: int, life: Life) -> Buffer:
+    """Never empty: some plans that need no workspace still refuse a null address."""
+    return Buffer((max(size, 1),), "byte", life)
 
-    def __init__(self) -> None:
-        self._reserved = 0
-        self._memory: Array | None = None
 
-    def reserve(self, size: int) -> None:
-        self._reserved = max(self._reserved, size)
-
-    def memory(self, backend: GpuBackend) -> Array:
-        if self._memory is None or self._memory.size < self._reserved:
-            # Never empty: some plans that need no workspace still refuse a null address.
-            self._memory = backend.zeros((max(self._reserved, 1),), "byte")
-        return self._memory
+def workspaces(plans: Iterable[Plan]) -> Mapping[str, Buffer]:
+    """Scratch for the passes of a product, each under the name of its pass."""
+    return {plan.work: workspace(plan.workspace_bytes, LIVES[plan.work]) for plan in plans}
 
 
 def release_trial_memory() -> None:
@@ -34,18 +30,18 @@ def release_trial_memory() -> None:
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-_sessions: WeakKeyDictionary[GpuBackend, tuple[Object, Workspace]] = WeakKeyDictionary()
+_handles: WeakKeyDictionary[GpuBackend, Object] = WeakKeyDictionary()
 
 
 class SessionOp(Op):
-    """An op that calls cuDNN, with the `handle` and `workspace` that all the ops of its backend share."""
+    """An op that calls cuDNN, with the `handle` that all the ops of its backend share."""
 
     def __init__(self, setting: Setting[Any]) -> None:
         assert isinstance(setting.backend, GpuBackend)
         self.setting, self.backend = setting, setting.backend
-        if self.backend not in _sessions:
-            _sessions[self.backend] = Object(), Workspace()
-        self.handle, self.workspace = _sessions[self.backend]
+        if self.backend not in _handles:
+            _handles[self.backend] = Object()
+        self.handle = _handles[self.backend]
         self.follow_stream()
 
     def follow_stream(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from layerbench.impls.base import GRAD, Arrays
 from layerbench.impls.dtypes import HostArray, host_type
 from layerbench.impls.engine.backend import Array, Backend, Calls
+from layerbench.impls.engine.lanes import Lanes, Task
 from layerbench.impls.engine.memory import Memory, Wiring
 from layerbench.impls.engine.op import Layout, Op, Tensors
 from layerbench.impls.engine.placement import MakeOp, Placement, place_ops
@@ -17,6 +18,7 @@ from layerbench.impls.rounding import round_up
 
 ALIGNMENT = 128
 """Each op's weights start at a multiple of this many values, as libraries' fastest kernels need."""
+DATA_LANE, WEIGHTS_LANE = range(2)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Stage:
             yield from self.backend.add_up(self.tensors.dy, self.branches)
         if not (self.idle or self.op.passes_dy) and self.tensors.dy is not None:
             yield from self.op.backward(self.tensors)
+
+    def weight_gradients(self) -> Calls:
+        if self.tensors.dy is not None:
+            yield from self.op.weight_gradients(self.tensors)
 
 
 def _joined(layouts: Mapping[int, Layout]) -> tuple[Layout, dict[int, slice]]:
@@ -100,8 +106,8 @@ class Chain:
         if network.flags_in_use:
             self._step_flags = backend.zeros(network.input_shape[:2], "int")
             backend.upload(self._step_flags, network.step_flags())
-        memory = Memory(places, self._shapes, self.inputs["x"], training)
-        memory.allocate(backend, network.edges is not None, training)
+        memory = Memory(places, self._shapes, self.inputs["x"])
+        self._lag = memory.lag
         self._input_branches = tuple(region.view(network.input_shape) for region in memory.branches)
         if memory.dx:
             self.outputs[GRAD + "x"] = memory.dx.view(network.input_shape)
@@ -125,7 +131,7 @@ class Chain:
             x=x,
             y=wiring.y.view(shape),
             weights=self.weights[self._parts[index]],
-            scratch={name: backend.zeros(buffer.shape, buffer.kind) for name, buffer in op.scratch(len(x)).items()},
+            scratch={name: region.view(region.shape) for name, region in wiring.scratch.items()},
             lengths=self.lengths if place.setting.variable_lengths else None,
             host_lengths=self.network.lengths_at(index),
             initial=tuple(self.inputs[name + "0"] for name in states),
@@ -139,6 +145,7 @@ class Chain:
             step_flags=self._step_flags,
             others=tuple(others),
             dothers=tuple(dothers),
+            more_dy=wiring.more_dy and wiring.more_dy.view(shape),
         )
         branches = tuple(region.view(shape) for region in wiring.branches)
         return Stage(index, place.last, op, tensors, backend, place.idle, branches)
@@ -148,8 +155,13 @@ class Chain:
             yield from stage.forward()
 
     def backward(self) -> Calls:
-        for stage in reversed(self.stages):
-            yield from stage.backward()
+        """With branches, the weights' gradients have a lane of their own, since only the update needs them."""
+        lanes, deferred = Lanes(), dict[int, Task]()
+        for time, stage in enumerate(reversed(self.stages)):
+            task = lanes.add(DATA_LANE, stage.backward(), deferred.get(time - self._lag - 1))
+            if stage.op.defers_weights:
+                deferred[time] = lanes.add(WEIGHTS_LANE if self._lag else DATA_LANE, stage.weight_gradients(), task)
+        yield from self.backend.side_by_side(lanes)
         if self._input_branches:
             yield from self.backend.add_up(self.outputs[GRAD + "x"], self._input_branches)
 

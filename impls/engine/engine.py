@@ -116,7 +116,7 @@ class Engine(Prepared):
     def layer_seconds(self) -> Sequence[float]:
         seconds = [0.0] * len(self._problem.network.layers)
         for stage in self.stages:
-            if calls := [*stage.forward(), *stage.backward()]:
+            if calls := [*stage.forward(), *stage.backward(), *stage.weight_gradients()]:
                 seconds[stage.index] = self.backend.least_seconds(calls, LAYER_TRIALS)
         return seconds
 

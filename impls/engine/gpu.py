@@ -1,6 +1,7 @@
 """The engine's backend on a GPU: CuPy's memory, cuBLAS's products and our own small kernels, on one stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -94,11 +95,20 @@ class GpuBackend(Backend):
         """A `.cu` file, compiled for this GPU and type. Several threads may call this at once."""
         return compile_file(source, self._architecture, self.dtype, defines)
 
+    def _module_key(self, source: Path, defines: Defines) -> tuple[object, ...]:
+        return self._device.id, self._architecture, self.dtype, source, *defines.items()
+
+    def load_modules(self, source: Path, variants: Sequence[Defines]) -> None:
+        """Those that are not loaded yet are compiled side by side."""
+        missing = [defines for defines in variants if self._module_key(source, defines) not in _modules]
+        with ThreadPoolExecutor() as pool:
+            binaries = (pool.map if len(missing) > 1 else map)(partial(self.compile, source), missing)
+            for defines, binary in zip(missing, binaries, strict=True):
+                _modules[self._module_key(source, defines)] = driver.Module(binary.cubin), binary.was_cached
+
     def module(self, source: Path, defines: Defines) -> driver.Module:
-        key = (self._device.id, self._architecture, self.dtype, source, *defines.items())
-        if key not in _modules:
-            binary = self.compile(source, defines)
-            _modules[key] = driver.Module(binary.cubin), binary.was_cached
+        if (key := self._module_key(source, defines)) not in _modules:
+            self.load_modules(source, [defines])
         module, was_cached = _modules[key]
         self._cache_hits.append(was_cached)
         return module
@@ -220,20 +230,21 @@ class GpuBackend(Backend):
 
     def side_by_side(self, lanes: Lanes) -> Calls:
         """The lanes overlap only in a graph. They divide cuBLAS's workspace either way, since it affects the bits."""
-        if len(lanes.last) > 1:
-            yield partial(self._run_lanes, self.stream, self._cublas, lanes)
-        else:
-            yield from lanes.in_order()
+        if len(lanes.last) < 2:
+            return super().side_by_side(lanes)
+        # The tasks are bound by now, so if none has made cuBLAS's handle and workspace, none needs them.
+        keep_to = self._cublas.keep_to if "_cublas" in vars(self) else lambda part, parts: None
+        return iter([partial(self._run_lanes, self.stream, keep_to, lanes)])
 
     @staticmethod
-    def _run_lanes(stream: int, cublas: Cublas, lanes: Lanes) -> None:
+    def _run_lanes(stream: int, keep_to: Callable[[int, int], None], lanes: Lanes) -> None:
         capturing, parts = driver.is_capturing(stream), {lane: part for part, lane in enumerate(lanes.last)}
         start, ends = frontier(stream) if capturing else [], dict[Task, list[int]]()
         try:
             for task in lanes.tasks:
                 if capturing:
                     move_frontier(stream, [node for one in task.after for node in ends[one]] or start)
-                cublas.keep_to(parts[task.lane], len(parts))
+                keep_to(parts[task.lane], len(parts))
                 for call in task.calls:
                     call()
                 if capturing:
@@ -241,7 +252,7 @@ class GpuBackend(Backend):
             if capturing:
                 move_frontier(stream, [node for task in lanes.last.values() for node in ends[task]])
         finally:
-            cublas.keep_to(0, 1)
+            keep_to(0, 1)
 
     def capture(self, calls: Sequence[Call]) -> Call:
         return driver.Graph(self.stream, calls).instantiate()

@@ -69,12 +69,18 @@ class Layout:
         return flat
 
 
+Life = Literal["step", "forward", "backward", "weights"]
+"""How long a scratch buffer is in use: for the whole step, during `forward`, during `backward`, or from the start of
+`backward` to the end of `weight_gradients`. At other times its memory may serve another op."""
+
+
 @dataclass(frozen=True)
 class Buffer:
     """A request for scratch memory, which the caller allocates."""
 
     shape: Shape
     kind: Kind = "value"
+    life: Life = "step"
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,11 @@ class Setting(Generic[L]):
         return self.layer.output_shape(self.input_shape)
 
     @property
+    def ends_in_residual(self) -> bool:
+        """Whether this is inference, and the layer's output goes straight into a residual add."""
+        return bool(self.residual) and not (self.following or self.training)
+
+    @property
     def is_view(self) -> bool:
         """Whether the layer's output is its input's memory, as it lies."""
         if isinstance(self.layer, Reshaping):
@@ -125,11 +136,12 @@ class Tensors:
     x, y               the layer's input and output. `dx` is None if that gradient is not wanted
     weights            flat, as `Op.layout` describes
     statistics         flat, as `Op.statistics` describes, and at least float32
-    scratch            what `Op.scratch` asked for. It must come unchanged from `forward` to `backward`
+    scratch            what `Op.scratch` asked for. Each must stay unchanged for its `Life`
     lengths            (batch,) int32: each sequence's length, of which `host_lengths` is a copy on the host
     initial, final     an RNN's states, in the order of `RNN.state_names`, or empty
     step_flags         (time, batch) int32: the `StepFlag` bits of each step
     others             a join's inputs after `x`, or the tensor that a fused residual add reads
+    more_dy            for an op that `sums_dy`, at a fork: the output's gradient is `dy` plus this
     """
 
     x: Array
@@ -149,6 +161,7 @@ class Tensors:
     step_flags: Array | None = None
     others: tuple[Array, ...] = ()
     dothers: tuple[Array | None, ...] = ()
+    more_dy: Array | None = None
 
     @property
     def inputs(self) -> tuple[Array, ...]:
@@ -182,6 +195,10 @@ class Op(ABC):
     """Whether `dy` is itself the gradient of each input, as for a sum. Then `backward` is never called."""
     shares_dx = False
     """Whether all inputs have one gradient. Then those that want it are all given the same buffer."""
+    sums_dy = False
+    """Whether `backward` can add up the two gradients that meet at a fork, as it reads them."""
+    defers_weights = False
+    """Whether it has `weight_gradients`."""
     fixed_notes: tuple[str, ...] = ()
     """The notes that are known once the op is built."""
 
@@ -198,6 +215,10 @@ class Op(ABC):
 
         An op without weights is always given a `dx` or one of `dothers`, since it would otherwise have nothing to do.
         """
+
+    def weight_gradients(self, tensors: Tensors) -> Calls:
+        """What `backward` left of `dweights`. These calls run after its own, and perhaps beside those of other ops."""
+        return iter(())
 
     def refresh(self, tensors: Tensors) -> Calls:
         """For inference: derive from new weights whatever `forward` reads in their place."""

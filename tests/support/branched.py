@@ -32,6 +32,13 @@ def graph(shape, *steps, lengths=None):
     return Network(shape, tuple(step[0] for step in steps), lengths, edges=[step[1:] for step in steps])
 
 
+def _block(first):
+    layer = Conv2D(8, 3, padding=1, bias=False)
+    return layer, BatchNorm(), RELU, layer, BatchNorm(), (Add(), first + 4, first - 1), RELU
+
+
+BLOCKS = graph((3, 5, 4, 8), *_block(0), *_block(7), *_block(14))
+"""Three of ResNet-18's blocks."""
 BRANCHED = {
     "residual": graph(
         (4, 7, 5, 8),

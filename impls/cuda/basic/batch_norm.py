@@ -23,7 +23,8 @@ class BatchNormOp(BasicOp[BatchNorm]):
         if not self.setting.training:
             return {}
         return {
-            "parts": self._columns.scratch(3),
+            "moment_parts": self._columns.scratch(3, "forward"),
+            "parts": self._columns.scratch(2, "backward"),
             "batch": Buffer((2, self._channels), "wide"),
             "derivatives": Buffer((self._channels, 2), "wide"),
         }
@@ -38,7 +39,7 @@ class BatchNormOp(BasicOp[BatchNorm]):
         statistics = self.statistics.views(tensors.statistics)
         used = moving = (statistics["moving_mean"], statistics["moving_variance"])
         if self.setting.training:
-            used, parts, rate = self._batch(tensors), tensors.scratch["parts"], 1.0 - self.layer.momentum
+            used, parts, rate = self._batch(tensors), tensors.scratch["moment_parts"], 1.0 - self.layer.momentum
             yield from columns.reduce(stream, self._module, "batch_moments", parts, [tensors.x], used, moving, rate)
         yield self._normalise(tensors, weights["gamma"], weights["beta"], used, self._epsilon)
 
@@ -69,7 +70,7 @@ class RectifiedNormOp(BatchNormOp):
         super().__init__(setting, "rectified_norm")
         self.span = rectified_span(setting)
         # The residual's gradient is also where the gradient before the ReLU is kept.
-        self.needs_dx = self._adds = not setting.following
+        self.needs_dx = self.sums_dy = self._adds = not setting.following
         self.saved = ("x", "y") if self._adds else ("x",)
 
     def _normalise(self, tensors: Tensors, *rest: object) -> Call:
@@ -82,7 +83,7 @@ class RectifiedNormOp(BatchNormOp):
         targets, batch = (gradients["gamma"], gradients["beta"], scratch["derivatives"]), self._batch(tensors)
         if self._adds:
             reducing, passing = "residual_derivatives", "batch_norm_backward"
-            reduced = (tensors.x, tensors.dy, tensors.y, tensors.dothers[0])
+            reduced: tuple[Array, ...] = (tensors.x, tensors.dy, tensors.more_dy, tensors.y, tensors.dothers[0])
             passed: tuple[Array, ...] = (tensors.x, tensors.dothers[0], weights["gamma"])
         else:
             reducing, passing = "rectified_derivatives", "rectified_backward"

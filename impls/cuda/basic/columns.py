@@ -6,7 +6,7 @@ from layerbench.impls.cuda.basic.op import load, pack_width
 from layerbench.impls.dtypes import ITEM_BYTES, DType
 from layerbench.impls.engine.backend import MAX_BLOCKS, THREADS, Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.op import Buffer
+from layerbench.impls.engine.op import Buffer, Life
 from layerbench.impls.rounding import divide_up
 from layerbench.impls.runtime.driver import Kernel, Module
 
@@ -31,9 +31,9 @@ class Columns:
     def _parts(self, rows_each: int, blocks: int) -> int:
         return max(1, min(divide_up(self._rows, self._block[1] * rows_each), blocks // self._strips))
 
-    def scratch(self, members: int = 1) -> Buffer:
+    def scratch(self, members: int = 1, life: Life = "step") -> Buffer:
         """For a reduction whose sum has this many members."""
-        return Buffer((self.parts * self._results * members if self.parts > 1 else 1,), "wide")
+        return Buffer((self.parts * self._results * members if self.parts > 1 else 1,), "wide", life)
 
     def reduce(
         self,

@@ -15,6 +15,8 @@ BYTE_TAPS = 256
 
 
 class PoolOp(BasicOp[Pool]):
+    saved = ()
+
     def __init__(self, setting: Setting[Pool]) -> None:
         super().__init__(setting)
         window = self.layer.window(setting.input_shape)

@@ -32,19 +32,21 @@ extern "C" __global__ void rectified_forward(Matrices in, Pack* y, const Pack* x
 }
 
 // With a residual, the gradient before the ReLU is the residual's own. So it is stored, and batch_norm_backward reads it.
+// At a fork, the output's gradient is dy + more_dy. Elsewhere `more_dy` is null.
 extern "C" __global__ void residual_derivatives(Matrices in, Derivatives* parts, const Pack* x, const Pack* dy,
-                                                const Pack* y, Pack* dresidual, Gradients to, Statistics batch,
-                                                double epsilon) {
+                                                const Pack* more_dy, const Pack* y, Pack* dresidual, Gradients to,
+                                                Statistics batch, double epsilon) {
   const Strip strip(in);
   Derivatives sums[WIDTH] = {};
   wide mean[WIDTH];
   EACH_PLACE(k) mean[k] = strip.idle() ? 0 : batch.mean[strip.column + k];
   struct Saved {
-    Pack x, dy, y;
+    Pack x, dy, more_dy, y;
   };
-  strip.walk([&](int64 at) { return Saved{x[at], dy[at], y[at]}; },
+  strip.walk([&](int64 at) { return Saved{x[at], dy[at], more_dy ? more_dy[at] : Pack{}, y[at]}; },
              [&](int64, int64 at, Saved saved) {
-               const Pack passed = pack_of([&](int k) { return saved.y[k] > 0 ? saved.dy[k] : wide(0); });
+               const Pack passed =
+                   pack_of([&](int k) { return saved.y[k] > 0 ? saved.dy[k] + saved.more_dy[k] : wide(0); });
                dresidual[at] = passed;
                EACH_PLACE(k) sums[k].join({passed[k], passed[k] * (saved.x[k] - mean[k])});
              });

@@ -8,9 +8,9 @@
 // Who owns what. A block owns a TILE_M x TILE_N tile of one group's results, and one of SPLITS shares of the sum.
 // With several shares it stores partial sums, which SUM_KERNEL adds in a fixed order, so results repeat bit for bit.
 //
-// Fusion. The forward pass adds the bias, applies the activation and takes the maximum of each pooling window before
-// it stores anything (results.cuh), and notes which place won. The backward passes rebuild the convolution's own
-// gradient from that as they load it (operands.cuh). So the unpooled image exists in neither direction.
+// Fusion. The forward pass adds the bias and any residual, applies the activation and takes the maximum of each pooling
+// window before it stores anything (results.cuh), and notes which place won. The backward passes rebuild the
+// convolution's own gradient from that as they load it (operands.cuh). So the unpooled image exists in neither direction.
 #include "../../engine/types.cuh"
 #include "../../engine/activations.cuh"
 #include "../ptx.cuh"

@@ -14,7 +14,7 @@ from layerbench.impls.cuda.conv.work import PASSES, ConvWork, Pass, Product, Siz
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Tensors
+from layerbench.impls.engine.op import Buffer, Layout, Life, Op, Setting, Tensors
 from layerbench.impls.layers import Dense, MatMul
 from layerbench.impls.notes import Note
 from layerbench.impls.rounding import divide_up, power_of_two_up_to
@@ -25,6 +25,7 @@ Kernel = Version | Literal["best"]
 SOURCE = Path(__file__).with_name("conv.cu")
 MAX_GROUPS = 65535
 SUM_THREADS = 256
+LIVES: dict[Pass, Life] = {"forward": "forward", "data": "backward", "weights": "weights"}
 NARROW_GROUP = 4
 """Groups with fewer results across than this would leave a tile nearly empty."""
 
@@ -128,19 +129,25 @@ def plan_launches(
 
 
 class ConvOp(Op):
+    defers_weights = True
+
     def __init__(self, setting: Setting[Product], chip: Chip, kernel: Kernel, fuse: bool) -> None:
         assert isinstance(setting.backend, GpuBackend)
         self._backend, self._training = setting.backend, setting.training
         self._work = work = ConvWork.of(setting, fuse)
         self.span, self.layout = work.span, Layout.packed(setting.layer.weight_shapes(setting.input_shape))
+        self.saved = ("x", "y") if work.span > 1 else ("x",)
         wanted = {"forward": True, "data": setting.training and setting.wants_dx, "weights": setting.training}
         passes = [which for which in PASSES if wanted[which]]
         self.launches = plan_launches(setting, work, passes, chip, kernel)
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
-        buffers = {}
-        if partial_sums := max(launch.partial_sums for launch in self.launches.values()):
-            buffers["partial_sums"] = Buffer((partial_sums,), "wide")
+        """A pass's partial sums go by its name."""
+        buffers: dict[str, Buffer] = {
+            which: Buffer((launch.partial_sums,), "wide", LIVES[which])
+            for which, launch in self.launches.items()
+            if launch.partial_sums
+        }
         if self._training and self._work.places > 1:
             buffers["winners"] = Buffer((self._work.windows, self._work.filters), "byte")
         return buffers
@@ -148,13 +155,17 @@ class ConvOp(Op):
     def _bind(self, which: Pass, tensors: Tensors, result: Array, dbias: Array | None = None) -> Calls:
         weights, scratch = self.layout.views(tensors.weights), tensors.scratch
         given = (tensors.x, weights["kernel"], weights.get("bias"), tensors.y, tensors.dy, scratch.get("winners"))
-        return self.launches[which].bind(self._backend, (*given, result, dbias, scratch.get("partial_sums")))
+        residual = tensors.others[0] if self._work.adds else None
+        return self.launches[which].bind(self._backend, (*given, result, dbias, scratch.get(which), residual))
 
     def forward(self, tensors: Tensors) -> Calls:
+        self._backend.load_modules(SOURCE, [launch.defines() for launch in self.launches.values()])
         return self._bind("forward", tensors, tensors.y)
 
     def backward(self, tensors: Tensors) -> Calls:
-        gradients = self.layout.views(tensors.dweights)
-        yield from self._bind("weights", tensors, gradients["kernel"], gradients.get("bias"))
         if tensors.dx is not None:
             yield from self._bind("data", tensors, tensors.dx)
+
+    def weight_gradients(self, tensors: Tensors) -> Calls:
+        gradients = self.layout.views(tensors.dweights)
+        return self._bind("weights", tensors, gradients["kernel"], gradients.get("bias"))

@@ -29,6 +29,7 @@ struct Arguments {
   unsigned char* winners;
   value *result, *dbias;
   wide* partial_sums;
+  const value* residual;
 };
 
 template <class T, int RUN>

@@ -15,9 +15,11 @@ DEVICE void write_result(const Arguments& a, unsigned row, unsigned n, Pack<wide
                          Pack<unsigned char, RUN> winners) {
   const unsigned column = group() * N + n, offset = RESULT_FLIPPED ? n * M + row : row * (GROUPS * N) + column;
   const auto bias = load_if<RUN>(PASS == FORWARD && BIAS, a.bias, column);
+  const auto residual = load_if<RUN>(ADDS, a.residual, offset);
   Pack<value, RUN> values;
   UNROLL
   for (int i = 0; i < RUN; ++i) {
+    if (ADDS) sums.at[i] += widen(residual.get(i));
     values.at[i] = narrow(PASS == FORWARD ? activate<ACTIVATION>(sums.at[i] + widen(bias.get(i))) : sums.at[i]);
     if (ACTIVATION == ACT_RELU && !(widen(values.at[i]) > 0)) winners.at[i] = NO_PLACE;
   }

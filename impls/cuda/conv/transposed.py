@@ -42,7 +42,8 @@ class ConvTransposeOp(Op):
     def _bind(self, which: Pass, tensors: Tensors, result: Array) -> Calls:
         """The mirror's x is our dy, and its dy is our x. The kernel comes first in the flat weights."""
         given = (tensors.dy, tensors.weights, None, None, tensors.x, None)
-        return self.launches[which].bind(self._backend, (*given, result, None, tensors.scratch.get("partial_sums")))
+        partial_sums = tensors.scratch.get("partial_sums")
+        return self.launches[which].bind(self._backend, (*given, result, None, partial_sums, None))
 
     def forward(self, tensors: Tensors) -> Calls:
         yield from self._bind("data", tensors, tensors.y)

@@ -35,16 +35,17 @@ class Sizes:
     pooled_rows: int
 
 
-def _fusion(setting: Setting[Product]) -> tuple[Activation, tuple[int, int], int]:
-    """The activation and the pooling window that can join the layer, and how many layers that makes."""
-    activation, pool, span = LINEAR, (1, 1), 1
-    for following in setting.following[:2]:
+def _fusion(setting: Setting[Product]) -> tuple[bool, Activation, tuple[int, int], int]:
+    """Whether a residual add can join the layer, the activation and pooling window that can, and the layers in all."""
+    adds = isinstance(setting.layer, Conv) and setting.ends_in_residual
+    activation, pool, span = LINEAR, (1, 1), 1 + adds
+    for following in setting.residual[1:2] if adds else setting.following[:2]:
         if isinstance(following, Activation) and following.name != "softmax" and activation == LINEAR:
             # The kernel saves only the activation's output.
             if setting.training and following.name in NEEDS_INPUT:
                 break
             activation = following
-        elif isinstance(following, Pool) and isinstance(setting.layer, Conv) and pool == (1, 1):
+        elif isinstance(following, Pool) and isinstance(setting.layer, Conv) and pool == (1, 1) and not adds:
             window = following.window(setting.output_shape)
             apart = window.stride == window.size and window.before == window.after == (0, 0)
             if following.kind != "max" or not apart or math.prod(window.size) > MAX_POOL_PLACES:
@@ -56,12 +57,15 @@ def _fusion(setting: Setting[Product]) -> tuple[Activation, tuple[int, int], int
         else:
             break
         span += 1
-    return activation, pool, span
+    return adds, activation, pool, span
 
 
 @dataclass(frozen=True)
 class ConvWork:
-    """A convolution, then an activation, then max pooling over windows that do not overlap."""
+    """A convolution, then an activation, then max pooling over windows that do not overlap.
+
+    In place of the pooling, a residual add may come before the activation.
+    """
 
     window: Window
     filters: int
@@ -72,12 +76,13 @@ class ConvWork:
     activation: Activation = LINEAR
     pool: tuple[int, int] = (1, 1)
     span: int = 1
+    adds: bool = False
 
     @classmethod
     def of(cls, setting: Setting[Product], fuse: bool) -> Self:
         layer, shape = setting.layer, setting.input_shape
-        activation, pool, span = _fusion(setting) if fuse else (LINEAR, (1, 1), 1)
-        make = partial(cls, activation=activation, pool=pool, span=span)
+        adds, activation, pool, span = _fusion(setting) if fuse else (False, LINEAR, (1, 1), 1)
+        make = partial(cls, activation=activation, pool=pool, span=span, adds=adds)
         if isinstance(layer, Conv):
             return make(layer.window(shape), layer.filters, groups=layer.groups, bias=layer.bias)
         # A matrix product is a 1 × 1 convolution of 1 × 1 images.
@@ -122,7 +127,7 @@ class ConvWork:
         for name, (height, width) in (*pairs.items(), ("POOL", self.pool)):
             numbers |= {f"{name}_H": height, f"{name}_W": width}
         numbers |= {"TOP": window.before[0], "LEFT": window.before[1], "FILTERS": self.filters, "GROUPS": self.groups}
-        flags = {"BIAS": self.bias, "X_FLIPPED": self.x_flipped, "W_FLIPPED": self.w_flipped}
+        flags = {"BIAS": self.bias, "ADDS": self.adds, "X_FLIPPED": self.x_flipped, "W_FLIPPED": self.w_flipped}
         return {
             **{name: f"{number}u" for name, number in numbers.items()},
             **{name: int(flag) for name, flag in flags.items()},

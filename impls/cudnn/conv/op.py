@@ -11,7 +11,7 @@ from layerbench.impls.cudnn.conv.graph import ConvPlan, GraphWork, Pass, Target
 from layerbench.impls.cudnn.conv.planning import autotuned_plan, fastest, heuristic_plan
 from layerbench.impls.cudnn.epilogue import Epilogue
 from layerbench.impls.cudnn.flags import Flags
-from layerbench.impls.cudnn.session import SessionOp
+from layerbench.impls.cudnn.session import SessionOp, workspaces
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.layers import Conv
@@ -41,8 +41,6 @@ class PlannedOp(SessionOp):
 
     def _plan(self, ways: Mapping[Pass, Sequence[GraphWork]]) -> None:
         self._plans = {kind: self._choose(works) for kind, works in ways.items()}
-        for plan in self._plans.values():
-            self.workspace.reserve(plan.workspace_bytes)
 
     def _choose(self, works: Sequence[GraphWork]) -> ConvPlan:
         if self._flags.exhaustive_search:
@@ -70,6 +68,9 @@ class PlannedOp(SessionOp):
     def _run(self, plan: ConvPlan, space: Array, first: Array, second: Array, out: Array, *extras: Array) -> Calls:
         yield plan.bind(self.handle, space, first, second, out)
 
+    def _pass(self, kind: Pass, tensors: Tensors, *arrays: Array) -> Calls:
+        return self._run(self._plans[kind], tensors.scratch[kind], *arrays)
+
     def plans(self) -> Sequence[Plan]:
         return [
             Plan(kind, "+".join([plan.name, *plan.work.epilogue]), plan.workspace_bytes)
@@ -78,6 +79,8 @@ class PlannedOp(SessionOp):
 
 
 class CudnnConv(PlannedOp):
+    defers_weights = True
+
     def __init__(self, setting: Setting[Conv], flags: Flags) -> None:
         super().__init__(setting, flags)
         layer, self.layout = setting.layer, kernel_layout(setting)
@@ -126,16 +129,18 @@ class CudnnConv(PlannedOp):
         return kernel, slots["bias"].view(flat) if "bias" in slots else self._zero_bias
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
-        return self._epilogue.scratch()
+        return {**self._epilogue.scratch(), **workspaces(self.plans())}
 
     def forward(self, tensors: Tensors) -> Calls:
-        (kernel, bias), space = self._parts(tensors.weights), self.workspace.memory(self.backend)
-        return self._run(self._plans["forward"], space, tensors.x, kernel, tensors.y, bias, *tensors.others)
+        kernel, bias = self._parts(tensors.weights)
+        return self._pass("forward", tensors, tensors.x, kernel, tensors.y, bias, *tensors.others)
 
     def backward(self, tensors: Tensors) -> Calls:
-        (kernel, _), (dkernel, dbias) = self._parts(tensors.weights), self._parts(tensors.dweights)
-        dsum, space = self._epilogue.gradient(tensors), self.workspace.memory(self.backend)
+        (kernel, _), (_, dbias) = self._parts(tensors.weights), self._parts(tensors.dweights)
         yield from self._epilogue.backward(tensors, dbias)
         if tensors.dx is not None:
-            yield from self._run(self._plans["data gradient"], space, dsum, kernel, tensors.dx)
-        yield from self._run(self._plans["weight gradient"], space, tensors.x, dsum, dkernel)
+            yield from self._pass("data gradient", tensors, self._epilogue.gradient(tensors), kernel, tensors.dx)
+
+    def weight_gradients(self, tensors: Tensors) -> Calls:
+        dkernel, _ = self._parts(tensors.dweights)
+        return self._pass("weight gradient", tensors, tensors.x, self._epilogue.gradient(tensors), dkernel)

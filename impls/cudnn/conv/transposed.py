@@ -8,6 +8,7 @@ from layerbench.impls.cudnn.conv.graph import GraphWork, Pass
 from layerbench.impls.cudnn.conv.op import PlannedOp
 from layerbench.impls.cudnn.epilogue import Epilogue
 from layerbench.impls.cudnn.flags import Flags
+from layerbench.impls.cudnn.session import workspaces
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.layers import ConvTranspose
@@ -38,17 +39,16 @@ class CudnnConvTranspose(PlannedOp):
         return flat[: math.prod(slots["kernel"].shape)], slots["bias"].view(flat) if "bias" in slots else None
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
-        return self._epilogue.scratch()
+        return {**self._epilogue.scratch(), **workspaces(self.plans())}
 
     def forward(self, tensors: Tensors) -> Calls:
-        (kernel, bias), space = self._parts(tensors.weights), self.workspace.memory(self.backend)
-        yield from self._run(self._plans["forward"], space, tensors.x, kernel, tensors.y)
+        kernel, bias = self._parts(tensors.weights)
+        yield from self._pass("forward", tensors, tensors.x, kernel, tensors.y)
         yield from self._epilogue.finish((), tensors.y, bias)
 
     def backward(self, tensors: Tensors) -> Calls:
         (kernel, _), (dkernel, dbias) = self._parts(tensors.weights), self._parts(tensors.dweights)
-        space = self.workspace.memory(self.backend)
         yield from self._epilogue.backward(tensors, dbias)
         if tensors.dx is not None:
-            yield from self._run(self._plans["data gradient"], space, tensors.dy, kernel, tensors.dx)
-        yield from self._run(self._plans["weight gradient"], space, tensors.dy, tensors.x, dkernel)
+            yield from self._pass("data gradient", tensors, tensors.dy, kernel, tensors.dx)
+        yield from self._pass("weight gradient", tensors, tensors.dy, tensors.x, dkernel)

@@ -172,12 +172,14 @@ def test_a_negative_limit_is_refused_by_name():
         Cudnn(workspace_limit_mb=-1)
 
 
-def test_a_chain_has_one_workspace_as_large_as_its_largest_plan(libraries):
+def test_the_plans_of_a_chain_take_turns_in_one_allocation(libraries):
     network = net((2, 16, 16, 3), Conv2D(5, 3), Conv2D(7, 3), Dense(4))
     engine = Cudnn().prepare(Problem(network, "fp16", "forward_backward"))
-    first, *others = (stage.op.workspace.memory(engine.backend) for stage in engine.stages)
-    assert first.size == max(plan.workspace_bytes for plan in engine.plans()) > 1
-    assert [other is first for other in others] == [True, True]
+    spaces = [engine.stages[plan.layer].tensors.scratch[plan.work] for plan in engine.plans()]
+    assert max(space.size for space in spaces) == max(plan.workspace_bytes for plan in engine.plans()) > 1
+    assert len({id(space.base) for space in spaces}) == 1
+    forward = [stage.tensors.scratch["forward"] for stage in engine.stages]
+    assert len({space.ctypes.data for space in forward}) == 1
 
 
 @pytest.fixture

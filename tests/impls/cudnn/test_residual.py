@@ -19,7 +19,7 @@ from layerbench.impls.layers import Add, BatchNorm, Conv2D
 from layerbench.impls.notes import as_note
 from layerbench.impls.verify.check import verify
 from layerbench.impls.verify.testdata import make_test_data
-from support.branched import BRANCHED, RELU, TANH, graph
+from support.branched import BLOCKS, BRANCHED, RELU, TANH, graph
 from support.cudnn_stand_in import standing_in
 from support.emulator import needs_compiler
 
@@ -87,6 +87,15 @@ def test_a_search_times_fused_and_unfused_plans_on_a_residual_of_its_own(librari
 @pytest.mark.parametrize("mode", ["forward", "train_step"])
 def test_a_residual_network_matches_the_reference(mode, libraries):
     verified(BRANCHED["residual"], mode)
+
+
+@needs_compiler
+def test_weight_gradients_in_a_lane_of_their_own_keep_their_inputs_and_workspace(libraries, monkeypatch):
+    monkeypatch.setattr(auto, "choose", lambda trial, *_: "cudnn" if trial.network.edges is None else "cuda")
+    problem = Problem(BLOCKS, "fp16", "forward_backward", "gpu")
+    engine, test_data = auto.Auto(graph=False).prepare(problem), make_test_data(problem)
+    assert [type(stage.op) for stage in engine.stages if stage.op.defers_weights] == [conv.CudnnConv] * 6
+    assert {verify(engine, problem, test_data).failure for _ in range(8)} == {None}
 
 
 @needs_compiler

@@ -1,6 +1,7 @@
 """How the engine runs branches: what it fuses, which buffers it shares, and our kernels for joins in the emulator."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,13 +12,27 @@ from layerbench.impls.base import Problem
 from layerbench.impls.cuda import Cuda
 from layerbench.impls.cuda.basic import make_basic_op
 from layerbench.impls.cuda.basic.op import FOLDER
+from layerbench.impls.cudnn import Cudnn
+from layerbench.impls.engine import arena, memory
 from layerbench.impls.engine.gpu import ADD_UP_SOURCE
-from layerbench.impls.layers import Add, BatchNorm, Concatenate, Conv2D, Dense, GlobalPool, Multiply, Network, Reshape
+from layerbench.impls.layers import (
+    Activation,
+    Add,
+    BatchNorm,
+    Concatenate,
+    Conv2D,
+    Dense,
+    GlobalPool,
+    Multiply,
+    Network,
+    Reshape,
+)
 from layerbench.impls.numpy import Numpy
+from layerbench.impls.rounding import round_up
 from layerbench.impls.runtime.nvrtc import compile_file
 from layerbench.impls.verify.check import verify
 from layerbench.impls.verify.testdata import make_test_data
-from support.branched import BRANCHED, RELU, TANH, graph
+from support.branched import BLOCKS, BRANCHED, RELU, TANH, graph
 from support.emulator import emulated_engine, emulating, needs_compiler
 
 IMAGES = (3, 9, 7, 16)
@@ -99,18 +114,66 @@ def test_batch_norm_takes_in_a_residual_add_and_a_relu_only_where_there_are_bran
     assert spans(emulated_engine(Problem(chain, mode="train_step"), make_basic_op)) == [(0, 0), (1, 1)]
 
 
-def values_held(engine, *names):
+def bytes_held(engine, *names):
     arrays = (getattr(stage.tensors, name) for stage in engine.stages for name in names)
     owners = {id(array.base): array.base for array in arrays if array is not None}
-    return sum(owner.size for owner in owners.values())
+    return sum(owner.nbytes for owner in owners.values())
 
 
 def test_buffers_are_freed_by_last_use():
     blocks = [step for first in range(0, 60, 3) for step in (TANH, TANH, (Add(), first + 1, first - 1))]
-    network, size = graph(IMAGES, *blocks), math.prod(IMAGES)
-    assert values_held(Numpy().prepare(Problem(network)), "y") == 3 * size
+    network, size = graph(IMAGES, *blocks), round_up(4 * math.prod(IMAGES), arena.ALIGNMENT)
+    assert bytes_held(Numpy().prepare(Problem(network)), "y") == 3 * size
     # Each output is saved, and the gradients take their places as backward frees them.
-    assert values_held(Numpy().prepare(Problem(network, mode="forward_backward")), "y", "dy", "dx") <= (60 + 5) * size
+    assert bytes_held(Numpy().prepare(Problem(network, mode="forward_backward")), "y", "dy", "dx") <= (60 + 5) * size
+
+
+def test_buffers_that_are_in_use_at_once_never_overlap_in_the_arena():
+    random = np.random.default_rng(0)
+    for count in (0, 1, 5, 80):
+        sizes, spans = random.integers(3000, size=count).tolist(), np.sort(random.integers(30, size=(count, 2)))
+        offsets, total = arena.pack(sizes, spans.tolist())
+        for time in range(30):
+            used = np.zeros(total, int)
+            for offset, size, (first, last) in zip(offsets, sizes, spans, strict=True):
+                assert offset % arena.ALIGNMENT == 0 and offset + size <= total
+                used[offset : offset + size] += first <= time <= last
+            assert used.max(initial=0) <= 1
+
+
+def test_small_buffers_share_the_place_of_a_large_one_that_has_ended():
+    assert arena.pack([1024, 512, 512], [(0, 1), (2, 3), (3, 3)]) == ([0, 0, 512], 1024)
+
+
+@needs_compiler
+@pytest.mark.parametrize("activation", [(), (RELU,), (Activation("gelu"),)])
+@pytest.mark.parametrize(("channels", "dtype"), [(16, "fp16"), (3, "fp32")])
+def test_our_convolution_takes_in_a_residual_add_in_inference(channels, dtype, activation):
+    block = Conv2D(channels, 3, padding=1), BatchNorm(), (Add(), -1, 1), *activation
+    problem = Problem(graph((2, 5, 3, channels), *block), dtype)
+    engine = emulated_engine(problem, Cuda().make_op)
+    assert len(engine.stages) == 1 and verify(engine, problem, make_test_data(problem)).failure is None
+
+
+def trained_blocks(lag=memory.LAG):
+    """The engine for `BLOCKS`, and what is wrong with its results when the lanes run in either order."""
+    problem = Problem(BLOCKS, "fp32", "forward_backward")
+    engine, test_data = emulated_engine(problem, Cuda().make_op), make_test_data(problem)
+    engine.chain._lag = lag
+    engine._calls = list(engine._bind())
+    return engine, {verify(engine, problem, test_data).failure for _ in range(8)} - {None}
+
+
+@needs_compiler
+def test_training_sums_forks_in_batch_norm_and_defers_weight_gradients():
+    engine, failures = trained_blocks()
+    assert not failures
+    assert [stage.last for stage in engine.stages if stage.tensors.more_dy is not None] == [6, 13]
+
+
+@needs_compiler
+def test_weight_gradients_that_ran_later_than_memory_allows_for_would_be_wrong():
+    assert trained_blocks(lag=100)[1]
 
 
 @needs_compiler
@@ -126,3 +189,14 @@ def test_a_sum_passes_its_gradient_on_without_a_copy():
 def test_our_kernels_for_joins_and_forks_match_the_reference_on_a_gpu(name, dtype):
     problem = Problem(JOINS[name][0], dtype, "forward_backward", "gpu")
     assert verify(Cuda(graph=True).prepare(problem), problem, make_test_data(problem)).failure is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("implementation", [Cuda, Cudnn])
+def test_lanes_in_a_graph_give_the_bits_of_calls_in_order(implementation):
+    problem = Problem(replace(BLOCKS, input_shape=(16, 28, 28, 8)), "fp16", "forward_backward", "gpu")
+    options, test_data = {"deterministic": True} if implementation is Cudnn else {}, make_test_data(problem)
+    engines = [implementation(graph=graph, **options).prepare(problem) for graph in (False, True)]
+    assert [verify(engine, problem, test_data).failure for engine in engines] == [None, None]
+    in_order, in_lanes = (engine.results() for engine in engines)
+    assert all(np.array_equal(in_order[name], in_lanes[name]) for name in in_order)

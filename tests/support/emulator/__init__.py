@@ -72,6 +72,9 @@ class EmulatedBackend(GpuBackend):
         self.dtype, self._seed, self.stream, self._cache_hits, self._workspace_bytes = dtype, seed, 0, [], 0
         self.types, self._allocations, self._random = stored_types(dtype), [], random.Random(seed)
 
+    def load_modules(self, source, variants):
+        pass
+
     def module(self, source, defines):
         return _Module(compile_library(source, self.dtype, tuple(defines.items())))
 
@@ -118,7 +121,7 @@ class EmulatedBackend(GpuBackend):
                 for call in task.calls:
                     call()
 
-        yield run
+        return iter([run]) if len(lanes.last) > 1 else lanes.in_order()
 
     def capture(self, calls):
         return lambda: [call() for call in calls]
