@@ -17,9 +17,11 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
+from threading import Barrier, BrokenBarrierError
 from typing import Any
 
 import numpy as np
@@ -62,9 +64,20 @@ class Row:
         return f"{self.name:38}{self.group:12}{result}" + "".join(f"  Fell back: {one}" for one in self.fallbacks)
 
 
-def taking_turns(measure: Callable[..., Row], *arguments: Any) -> Row:
-    with sharing(gpu_id()):
-        return measure(*arguments)
+@contextmanager
+def phase(barrier: Barrier | None = None) -> Iterator[None]:
+    """Work on the GPU. It ends when the other jobs' has, so that none waits to time while another compiles."""
+    try:
+        with sharing(gpu_id()):
+            yield
+    except BaseException:
+        if barrier:
+            barrier.abort()
+        raise
+    if barrier:
+        # The job that broke it reports why.
+        with suppress(BrokenBarrierError):
+            barrier.wait()
 
 
 def timed(rivals: Mapping[str, Prepared]) -> dict[str, float]:
@@ -88,7 +101,7 @@ def problems(device: Device, tiny: bool) -> list[Problem]:
     return list(dict.fromkeys(found))
 
 
-def measure_jax(problem: Problem) -> Row:
+def measure_jax(barrier: Barrier, problem: Problem) -> Row:
     from jax_drop_in import DropIn
 
     from layerbench.impls.jax import Jax
@@ -98,22 +111,25 @@ def measure_jax(problem: Problem) -> Row:
     name = (
         f"{'bi' * layer.bidirectional}{layer.cell} ×{layer.num_layers} T{steps} B{batch} I{inputs} H{layer.hidden_size}"
     )
-    rivals = {f"unroll {unroll}": Jax(unroll).prepare(problem) for unroll in (1, 8)}
-    LOG.clear()
-    rivals[OURS] = DropIn(problem)
-    row = Row(name, problem.dtype, {}, {reason for _, reason in LOG if reason})
     xp = import_module("cupy" if problem.device == "gpu" else "numpy")
-    data = make_test_data(problem, 0, xp)
-    if problem.device == "gpu":
-        xp.get_default_memory_pool().free_all_blocks()
 
     def failure() -> str | None:
         failures = {name: verify(prepared, problem, data).failure for name, prepared in rivals.items()}
         return next((f"{name}: {why}" for name, why in failures.items() if why), None)
 
-    if not (why := failure()):
-        ms = timed(rivals)
+    with phase(barrier):
+        rivals = {f"unroll {unroll}": Jax(unroll).prepare(problem) for unroll in (1, 8)}
+        LOG.clear()
+        rivals[OURS] = DropIn(problem)
+        row = Row(name, problem.dtype, {}, {reason for _, reason in LOG if reason})
+        data = make_test_data(problem, 0, xp)
+        if problem.device == "gpu":
+            xp.get_default_memory_pool().free_all_blocks()
         why = failure()
+    with phase(barrier):
+        ms = {} if why else timed(rivals)
+    with phase():
+        why = why or failure()
     return replace(row, failure=why) if why else replace(row, ms=ms)
 
 
@@ -170,15 +186,18 @@ def measure_keras(name: str, make_layers: Callable[[], list[Any]], shape: tuple[
 def rows_of(part: str, device: Device, tiny: bool, jobs: int) -> Iterator[Row]:
     if part == "jax":
         # Spawned, since JAX cannot be forked.
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            yield from pool.map(partial(taking_turns, measure_jax), problems(device, tiny))
+        context, left = multiprocessing.get_context("spawn"), problems(device, tiny)
+        with context.Manager() as manager, ProcessPoolExecutor(jobs, context) as pool:
+            for wave in (left[start : start + jobs] for start in range(0, len(left), jobs)):
+                yield from pool.map(partial(measure_jax, manager.Barrier(len(wave))), wave)
         return
     from keras import layers
 
     shape = TINY_SHAPE if tiny else KERAS_SHAPE
-    yield taking_turns(measure_keras, "LSTM", lambda: [layers.LSTM(shape[2])], shape)
-    yield taking_turns(measure_keras, "GRU", lambda: [layers.GRU(shape[2])], shape)
-    yield taking_turns(measure_keras, "masked LSTM", lambda: [layers.Masking(), layers.LSTM(shape[2])], shape)
+    with phase():
+        yield measure_keras("LSTM", lambda: [layers.LSTM(shape[2])], shape)
+        yield measure_keras("GRU", lambda: [layers.GRU(shape[2])], shape)
+        yield measure_keras("masked LSTM", lambda: [layers.Masking(), layers.LSTM(shape[2])], shape)
 
 
 def verdicts(part: str, rows: list[Row]) -> Iterator[tuple[str, float, float]]:

@@ -54,8 +54,11 @@ class Device(ABC):
         """An array over memory that it does not keep alive."""
 
     @abstractmethod
-    def launch(self, stream: int, op: Op, bind: Callable[..., Sequence[Call]], *arguments: object) -> None:
-        """Queue the calls of `bind(stream, *arguments)` on the stream. Call it only from within `run`."""
+    def launch(self, stream: int, workspace: int, op: Op, bind: Callable[..., Sequence[Call]], *given: object) -> None:
+        """Queue the calls of `bind(stream, *given)` on the stream. Call it only from within `run`.
+
+        `workspace` is as in `Addresses`.
+        """
 
     def run(self, stream: int, work: Callable[[int], None], key: Hashable = None) -> None:
         """Queue what `work(stream)` would. Work with a `key` may be replayed, in place of any with that key."""

@@ -108,19 +108,21 @@ class Gpu(Device):
     def _new_workspace(self) -> Array:
         return cupy.empty((WORKSPACE_BYTES,), np.uint8)
 
-    def _move_to(self, stream: int) -> None:
-        if stream not in self._workspaces:
+    def _move_to(self, stream: int, workspace: int = 0) -> None:
+        if not workspace and stream not in self._workspaces:
             self._workspaces[stream] = self._new_workspace()
-        self.backend.move_to(stream, self._workspaces[stream])
+        memory = self.view(workspace, (WORKSPACE_BYTES,), "byte") if workspace else self._workspaces[stream]
+        self.backend.move_to(stream, memory)
+        self._place = stream, workspace
 
-    def launch(self, stream: int, op: Op, bind: Callable[..., Sequence[Call]], *arguments: object) -> None:
+    def launch(self, stream: int, workspace: int, op: Op, bind: Callable[..., Sequence[Call]], *given: object) -> None:
         with self._lock:
-            if stream != self.backend.stream:
-                self._move_to(stream)
+            if (stream, workspace) != self._place:
+                self._move_to(stream, workspace)
             if stream != self._op_streams.get(op):
                 op.follow_stream()
                 self._op_streams[op] = stream
-            for call in bind(stream, *arguments):
+            for call in bind(stream, *given):
                 call()
 
     def run(self, stream: int, work: Callable[[int], None], key: Hashable = None) -> None:
@@ -151,8 +153,9 @@ class Gpu(Device):
         try:
             if stream not in self._stand_ins:
                 self._stand_ins[stream] = cupy.cuda.Stream(non_blocking=True)
-                self._workspaces[self._stand_ins[stream].ptr] = self._workspaces[stream]
             stand_in = self._stand_ins[stream].ptr
+            if stream in self._workspaces:
+                self._workspaces[stand_in] = self._workspaces[stream]
             return driver.Graph(stand_in, [partial(self._work_on, stand_in, work)]).instantiate(stream)
         except (RuntimeError, MemoryError) as error:
             warnings.warn(f"layerbench launches this RNN's kernels one by one, with no graph. {error}", stacklevel=1)

@@ -49,6 +49,8 @@ class Addresses(NamedTuple):
     dfinal: tuple[int, ...] = ()
     spare: int = 0
     """If given, the scratch's last `Runner.spare_bytes(time)` are here instead. Each pass may have its own."""
+    workspace: int = 0
+    """If given, cuBLAS uses these `WORKSPACE_BYTES` and not the device's own, which it cannot allocate in a capture."""
 
 
 class Copies(NamedTuple):
@@ -109,7 +111,7 @@ class Runner:
 
         def work(stream: int) -> None:
             copies.before()
-            self._device.launch(stream, self._op, bind, self, steps, at, host_lengths)
+            self._device.launch(stream, at.workspace, self._op, bind, self, steps, at, host_lengths)
             copies.after()
 
         self._device.run(stream, work, (copies.key or (self, steps, at)) if self.path == "cuda" else None)

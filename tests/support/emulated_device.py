@@ -65,6 +65,6 @@ class EmulatedDevice(Device):
         memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
         return np.frombuffer(memory, dtype).reshape(shape)
 
-    def launch(self, stream, op, bind, *arguments):
+    def launch(self, stream, workspace, op, bind, *arguments):
         for call in bind(stream, *arguments):
             call()

@@ -12,6 +12,7 @@ from layerbench.impls.engine.op import Layout
 from layerbench.impls.layers import RNN
 from layerbench.impls.notes import Note
 from layerbench.impls.runtime import driver
+from layerbench.impls.runtime.cublas import WORKSPACE_BYTES
 from layerbench.models.dropins.device import Device, needing_cupy
 from layerbench.models.dropins.jax.operands import Operands, Outputs
 from layerbench.models.dropins.runner import ALIGNMENT, Addresses, Runner
@@ -21,6 +22,7 @@ class Platform:
     """All that is particular to XLA on an NVIDIA GPU. The tests put the CPU and the emulator in its place."""
 
     name = "cuda"
+    workspace_bytes = WORKSPACE_BYTES
 
     def refusal(self) -> Note | None:
         if jax.default_backend() != "gpu":
@@ -99,10 +101,15 @@ class Kernels:
                 platform.copy(stream, at.scratch, saved, runner.scratch_bytes(steps))
             runner.launch(stream, steps, at)
 
+        shapes = {**shapes, "workspace": ShapeDtypeStruct((platform.workspace_bytes,), jnp.uint8)}
         stored = jax.tree.map(lambda one: ShapeDtypeStruct(one.shape, _stored(one.dtype)), shapes)
         # The backward pass overwrites the scratch. Told so, XLA copies it if anything else still needs it.
         call = buffer_callback(
-            callback, (self.scratch_shape(steps), stored), input_output_aliases={0: 0} if scratch else None
+            callback,
+            (self.scratch_shape(steps), stored),
+            input_output_aliases={0: 0} if scratch else None,
+            # XLA may then capture the callback's launches in the program's graph, and replay them without Python.
+            command_buffer_compatible=True,
         )
         written, results = call(*scratch, jax.tree.map(lambda one: one.view(_stored(one.dtype)), inputs))
         return {"scratch": written, **jax.tree.map(lambda one, shape: one.view(shape.dtype), results, shapes)}

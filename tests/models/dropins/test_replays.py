@@ -18,7 +18,7 @@ def device(monkeypatch):
         monkeypatch.setattr(gpu, name, MagicMock())
     gpu.driver.is_capturing.return_value = False
     device = gpu.Gpu(0, "fp16")
-    device.launch(STREAM, Mock(), lambda stream: [])
+    device.launch(STREAM, 0, Mock(), lambda stream: [])
     return device
 
 
@@ -37,6 +37,20 @@ def test_work_that_repeats_is_replayed_on_the_callers_stream_with_that_streams_w
     assert instantiate.return_value.call_count == 2 * (RUNS - gpu.RUNS_BEFORE_GRAPH + 1)
     captured_from = gpu.driver.Graph.call_args.args[0]
     assert captured_from != STREAM and device._workspaces[captured_from] is device._workspaces[STREAM]
+
+
+def test_a_pass_that_brings_its_workspace_allocates_nothing_and_leaves_it_to_no_other(device, monkeypatch):
+    monkeypatch.setattr(device, "view", lambda address, *_: address)
+    allocations, move_to = gpu.cupy.empty.call_count, device.backend.move_to
+    move_to.reset_mock()
+    for stream, workspace in ((9, 256), (9, 256), (STREAM, 512), (STREAM, 0)):
+        device.launch(stream, workspace, Mock(), lambda stream: [])
+    assert [call.args for call in move_to.call_args_list] == [
+        (9, 256),
+        (STREAM, 512),
+        (STREAM, gpu.cupy.empty.return_value),
+    ]
+    assert gpu.cupy.empty.call_count == allocations
 
 
 def test_the_callers_own_capture_gets_the_launches_themselves(device):

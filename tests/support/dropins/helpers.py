@@ -31,3 +31,8 @@ def with_keras(backend, name, *arguments):
     if find_spec(backend) is None:
         pytest.skip(f"{backend} is not installed")
     return _helper(backend)[0].submit(_call, name, *arguments).result(timeout=600)
+
+
+def entries(passes, where):
+    """How often a program of this many passes may enter Python. On a GPU, XLA replays those that come again."""
+    return range(min(passes, 2) if where == "gpu" else passes, passes + 1)

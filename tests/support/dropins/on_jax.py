@@ -30,7 +30,7 @@ class NoGpu(Platform):
 class Emulator(Platform):
     """XLA's CPU client makes the same callbacks, with no stream and with host addresses."""
 
-    name = "cpu"
+    name, workspace_bytes = "cpu", 16
 
     def refusal(self):
         return None

@@ -20,6 +20,7 @@ from layerbench.impls.base import refusal
 from layerbench.jax import explain, gru, lstm
 from layerbench.models.dropins.jax import callback, choice, primitives
 from layerbench.models.dropins.jax.callback import Platform
+from support.dropins.helpers import entries
 from support.emulator import needs_compiler
 
 pytestmark = [needs_compiler, pytest.mark.xdist_group("drop-in-jax")]
@@ -84,7 +85,7 @@ def test_a_transformation_gives_the_scans_results(name, where):
         expected = jax.jit(lambda: function())()
     with running_on(where) as passes:
         assert_close(jax.jit(lambda: function())(), expected)
-        assert (len(passes), reasons()) == (count, {reason} - {None})
+        assert len(passes) in entries(count, where) and reasons() == {reason} - {None}
 
 
 @pytest.mark.parametrize("where", WHERE)
@@ -102,7 +103,19 @@ def test_saved_gates_outlive_a_backward_pass_without_jit(where):
     with running_on(where) as passes:
         y, pull = jax.vjp(lambda w: lstm(X, w)[0], W)
         first, second = jax.device_get((pull(y), pull(y)))
-    assert len(passes) == 3 and jax.tree.all(jax.tree.map(np.array_equal, first, second))
+    assert len(passes) in entries(3, where) and jax.tree.all(jax.tree.map(np.array_equal, first, second))
+
+
+@pytest.mark.gpu
+def test_a_program_that_xla_replays_reads_each_calls_own_inputs():
+    inputs = [draw(*X.shape) for _ in range(12)]
+    with running_on("cpu"):
+        expected = list(map(partial(jax.jit(jax.grad(loss)), W), inputs))
+    with running_on("gpu") as passes:
+        step, weights = jax.jit(jax.grad(partial(loss))), jax.device_put(W)
+        for x, wanted in zip(inputs, expected, strict=True):
+            assert_close(jax.device_get(step(weights, jax.device_put(x))), wanted)
+    assert 0 < len(passes) < 2 * len(inputs)
 
 
 def test_an_exported_program_runs_without_our_kernels():

@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("cupy")
 
-from support.dropins.helpers import with_keras
+from support.dropins.helpers import entries, with_keras
 from support.emulator import needs_compiler
 
 pytestmark = [needs_compiler, pytest.mark.xdist_group("drop-in-jax")]
@@ -35,7 +35,7 @@ def test_a_layer_gives_kerass_results(name, where, backend):
 @on_our_kernels
 def test_fit_learns_the_same_weights_and_the_saved_model_is_stock(where, backend, tmp_path):
     passes, lines, loaded = with_keras(backend, "on_keras.fit_matches_and_saves", where, tmp_path)
-    assert passes == 4 and lines == ["rnn (LSTM): in training: our kernels."]
+    assert passes in entries(4, where) and lines == ["rnn (LSTM): in training: our kernels."]
     assert loaded == ["rnn (LSTM): Keras's own. accelerate has not changed it."]
 
 

@@ -326,7 +326,9 @@ def test_a_kernel_that_is_wrong_is_never_used(new_devices, monkeypatch):
 def test_calls_are_bound_once_for_each_stream_and_set_of_addresses(devices, monkeypatch):
     module, x, seen = LSTM(3, 5), torch.randn(2, 2, 3), []
     module(x)
-    monkeypatch.setattr(devices("fp32"), "launch", lambda stream, op, bind, *arguments: seen.append(arguments))
+    monkeypatch.setattr(
+        devices("fp32"), "launch", lambda stream, workspace, op, bind, *arguments: seen.append(arguments)
+    )
     module(x)
     assert runner.bind(0, *seen[0]) is runner.bind(0, *seen[0]) is not runner.bind(1, *seen[0])
     assert runner.bind.cache_info().maxsize == runner.REMEMBERED_CALLS

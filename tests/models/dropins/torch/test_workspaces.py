@@ -22,6 +22,6 @@ def test_a_new_stream_takes_torchs_memory_only_in_a_capture_or_if_there_is_no_ot
     theirs.cuda.is_current_stream_capturing.return_value = capturing
     ours.empty.side_effect = cupy.cuda.memory.OutOfMemoryError(1, 1) if full else None
     for _ in range(2):
-        device.launch(7, Mock(), lambda stream: [call])
+        device.launch(7, 0, Mock(), lambda stream: [call])
     assert call.call_count == 2 and theirs.empty.call_count == (capturing or full)
     device.backend.move_to.assert_called_with(7, (ours.ndarray if capturing or full else ours.empty).return_value)
