@@ -36,5 +36,9 @@ class Backend(ABC):
         """The outputs, which are zero at masked steps, and the final states; or why Keras's own loop should run."""
 
     @abstractmethod
+    def reset_gate_first(self, weights: Sequence[Any]) -> list[Any]:
+        """A GRU's weights, with the gates along their last axis taken from Keras's order z, r, n to our r, z, n."""
+
+    @abstractmethod
     def last_real_steps(self, mask: Any) -> Any:
         """(batch, time): the number, from 1, of the last step so far that is not masked, or 0 if there is none."""

@@ -6,8 +6,10 @@ from keras import activations, layers, ops
 
 from layerbench.impls.layers import Cell
 from layerbench.impls.notes import Note
+from layerbench.models.dropins.keras.backend import Backend
 
 CELLS: dict[type, Cell] = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "tanh"}
+WEIGHT_NAMES = ("input_kernel", "recurrent_kernel", "input_bias", "recurrent_bias")
 STOCK_LOOPS = {kind.inner_loop for kind in (layers.RNN, layers.LSTM, layers.GRU, layers.SimpleRNN)}
 
 
@@ -42,16 +44,11 @@ def dropout_refusal(cell: Any) -> Note | None:
     return None
 
 
-def weights_of(cell: Any) -> dict[str, Any]:
+def weights_of(cell: Any, backend: Backend) -> dict[str, Any]:
     """Under the names, and in the order, of `RNN.weight_shapes`."""
-
-    def value(variable: Any) -> Any:
-        return ops.cast(variable.value, cell.compute_dtype)
-
-    weights = {"input_kernel": value(cell.kernel), "recurrent_kernel": value(cell.recurrent_kernel)}
-    if type(cell) is not layers.GRUCell:
-        return weights if cell.bias is None else {**weights, "input_bias": value(cell.bias)}
-    if cell.bias is not None:
-        weights["input_bias"], weights["recurrent_bias"] = ops.unstack(value(cell.bias))
-    gates = {name: ops.split(weight, 3, axis=-1) for name, weight in weights.items()}
-    return {name: ops.concatenate([r, z, n], axis=-1) for name, (z, r, n) in gates.items()}
+    variables = (cell.kernel, cell.recurrent_kernel, cell.bias)
+    weights = [ops.cast(one.value, cell.compute_dtype) for one in variables if one is not None]
+    if type(cell) is layers.GRUCell:
+        weights = backend.reset_gate_first(weights)
+        weights[2:] = ops.unstack(weights[2]) if cell.bias is not None else ()
+    return dict(zip(WEIGHT_NAMES, weights, strict=False))

@@ -30,5 +30,8 @@ class OnJax(Backend):
         y, final = recur(cell, x, weights, [state[0] for state in initial], mask=mask)
         return y, [state[None] for state in final]
 
+    def reset_gate_first(self, weights: Sequence[Any]) -> list[Any]:
+        return [jnp.concatenate([r, z, n], axis=-1) for z, r, n in (jnp.split(one, 3, axis=-1) for one in weights)]
+
     def last_real_steps(self, mask: Any) -> Any:
         return jax.lax.cummax(mask * jnp.arange(1, mask.shape[1] + 1), axis=1)

@@ -1,6 +1,7 @@
 """A Keras layer's call on the PyTorch backend."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -38,8 +39,20 @@ class OnTorch(Backend):
         y, final = outputs
         return y, final if cell == "lstm" else [final]
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def reset_gate_first(self, weights: Sequence[Any]) -> list[Any]:
+        order = _gate_order(weights[0].shape[-1], weights[0].device)
+        return [one.index_select(-1, order) for one in weights]
+
     def last_real_steps(self, mask: Any) -> Any:
         return (mask * torch.arange(1, mask.shape[1] + 1, device=mask.device)).cummax(1).values
+
+
+@cache
+def _gate_order(width: int, device: torch.device) -> torch.Tensor:
+    """To gather by it takes the host less time than to split and join. Autograd saves no tensor of inference mode."""
+    with torch.inference_mode(False):
+        return torch.arange(width, device=device).view(3, -1)[[1, 0, 2]].ravel()
 
 
 def _module_for(call: LayerCall) -> Any:

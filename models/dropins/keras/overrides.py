@@ -53,7 +53,7 @@ class Override:
             x = x * ops.cast(own.get_dropout_mask(x[:, 0]), own.compute_dtype)[:, None]
         # Stacking also copies them, so a stateful layer may overwrite its own before the backward pass.
         initial = [ops.cast(ops.stack(states[index::count]), own.compute_dtype) for index in range(count) if states]
-        weights = [weights_of(layer.cell) for layer in directions]
+        weights = [weights_of(layer.cell, self._backend) for layer in directions]
         results = self._backend.run(LayerCall(cell, x, weights, initial, mask, training))
         if isinstance(results, Note):
             return results

@@ -1,5 +1,6 @@
 """The PyTorch modules on a GPU. They share a few shapes, since each new one compiles kernels."""
 
+import gc
 from functools import partial
 from unittest.mock import Mock
 
@@ -33,8 +34,10 @@ each_path = pytest.mark.parametrize("path", ["cuda", "cudnn standard"])
 
 
 @pytest.fixture(autouse=True)
-def seed():
+def clean_start():
     torch.manual_seed(0)
+    # Collected during a test, an earlier one's handles would wait for the GPU, and its tensors free addresses.
+    gc.collect()
 
 
 def lstm(path, dtype=torch.float16, **options):
@@ -114,7 +117,7 @@ def test_a_step_is_queued_on_the_callers_stream_without_waiting(path):
             x.detach().copy_(dy)
             step(module, x, dy)
         torch.cuda.synchronize()
-        torch.cuda._sleep(500_000_000)
+        torch.cuda._sleep(2_000_000_000)
         x.detach().copy_(later)
         got = step(module, x, dy)
         was_busy = not side.query()
