@@ -108,16 +108,20 @@ def test_a_second_backward_repeats_the_first_and_the_seed_repeats_dropout(path):
 
 
 @each_path
-def test_a_step_is_queued_on_the_callers_stream_without_waiting(path):
+@pytest.mark.parametrize(
+    "earlier", [gpu.RUNS_BEFORE_GRAPH - 2, 4 * gpu.RUNS_BEFORE_GRAPH], ids=["launched", "replayed"]
+)
+def test_a_step_is_queued_on_the_callers_stream_without_waiting(path, earlier):
+    """But for the step that makes a graph, where the driver itself may wait."""
     module, x, dy, later = lstm(path), draw().requires_grad_(), draw(), draw()
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        for _ in range(3):
+        for _ in range(earlier):
             x.detach().copy_(dy)
             step(module, x, dy)
         torch.cuda.synchronize()
-        torch.cuda._sleep(2_000_000_000)
+        torch.cuda._sleep(500_000_000)
         x.detach().copy_(later)
         got = step(module, x, dy)
         was_busy = not side.query()
