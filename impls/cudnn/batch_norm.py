@@ -10,7 +10,6 @@ from layerbench.impls.base import Plan
 from layerbench.impls.cudnn.flags import Flags
 from layerbench.impls.cudnn.legacy import LegacyOp, Refused, as_image
 from layerbench.impls.cudnn.library import Object, bind, call
-from layerbench.impls.cudnn.session import workspace
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
 from layerbench.impls.layers import BatchNorm
@@ -67,8 +66,8 @@ class CudnnBatchNorm(LegacyOp):
         if self.setting.training:
             buffers |= dict.fromkeys(("mean", "inverse_deviation"), Buffer(self.setting.input_shape[-1:], "wide"))
             buffers["reserve"] = Buffer((max(self._reserve_bytes, 1),), "byte")
-            buffers["forward"] = workspace(self._forward_bytes, "forward")
-            buffers["backward"] = workspace(self._backward_bytes, "backward")
+            buffers["forward"] = Buffer((max(self._forward_bytes, 1),), "byte", "forward")
+            buffers["backward"] = Buffer((max(self._backward_bytes, 1),), "byte", "backward")
         return buffers
 
     def _widen(self, tensors: Tensors) -> Calls:

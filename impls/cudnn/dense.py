@@ -10,7 +10,7 @@ from layerbench.impls.cudnn.cublaslt import Product, ProductPlan
 from layerbench.impls.cudnn.epilogue import Epilogue
 from layerbench.impls.cudnn.session import SessionOp, workspaces
 from layerbench.impls.engine.backend import Array, Call, Calls
-from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
+from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors, pass_life
 from layerbench.impls.layers import Dense, MatMul
 from layerbench.impls.notes import Note
 
@@ -56,7 +56,7 @@ class CudnnDense(SessionOp):
         )
 
     def _multiply(self, kind: str, tensors: Tensors, out: Array, a: Array, b: Array, bias: Array | None = None) -> Call:
-        return self._plans[kind].bind(self.backend.stream, tensors.scratch[kind], out, a, b, bias)
+        return self._plans[kind].bind(self.backend.stream, tensors.scratch[pass_life(kind)], out, a, b, bias)
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
         return {**self._epilogue.scratch(), **workspaces(self.plans())}

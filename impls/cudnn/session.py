@@ -10,19 +10,12 @@ import cupy
 from layerbench.impls.base import Plan
 from layerbench.impls.cudnn.library import Object, call
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.op import Buffer, Life, Op, Setting
-
-LIVES: dict[str, Life] = {"forward": "forward", "data gradient": "backward", "weight gradient": "weights"}
-
-
-def workspace(size: int, life: Life) -> Buffer:
-    """Never empty: some plans that need no workspace still refuse a null address."""
-    return Buffer((max(size, 1),), "byte", life)
+from layerbench.impls.engine.op import Buffer, Op, Setting, pass_scratch
 
 
 def workspaces(plans: Iterable[Plan]) -> Mapping[str, Buffer]:
-    """Scratch for the passes of a product, each under the name of its pass."""
-    return {plan.work: workspace(plan.workspace_bytes, LIVES[plan.work]) for plan in plans}
+    """Never empty: some plans that need no workspace still refuse a null address."""
+    return pass_scratch({plan.work: max(plan.workspace_bytes, 1) for plan in plans}, "byte")
 
 
 def release_trial_memory() -> None:

@@ -83,6 +83,17 @@ class Buffer:
     life: Life = "step"
 
 
+def pass_life(name: str) -> Life:
+    """Of the scratch for a product's pass of this name. Its two gradients follow each other, and so share theirs."""
+    return "forward" if name == "forward" else "weights"
+
+
+def pass_scratch(sizes: Mapping[str, int], kind: Kind) -> dict[str, Buffer]:
+    """Flat buffers for passes that need these sizes, each under the name of its `pass_life`."""
+    largest = {pass_life(name): sizes[name] for name in sorted(sizes, key=sizes.__getitem__)}
+    return {life: Buffer((size,), kind, life) for life, size in largest.items()}
+
+
 @dataclass(frozen=True)
 class Setting(Generic[L]):
     """What an op is built for. A call to an RNN may bring sequences of another length than `input_shape` has,

@@ -14,7 +14,7 @@ from layerbench.impls.cuda.conv.work import PASSES, ConvWork, Pass, Product, Siz
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.backend import Array, Calls
 from layerbench.impls.engine.gpu import GpuBackend
-from layerbench.impls.engine.op import Buffer, Layout, Life, Op, Setting, Tensors
+from layerbench.impls.engine.op import Buffer, Layout, Op, Setting, Tensors, pass_life, pass_scratch
 from layerbench.impls.layers import Dense, MatMul
 from layerbench.impls.notes import Note
 from layerbench.impls.rounding import divide_up, power_of_two_up_to
@@ -25,7 +25,6 @@ Kernel = Version | Literal["best"]
 SOURCE = Path(__file__).with_name("conv.cu")
 MAX_GROUPS = 65535
 SUM_THREADS = 256
-LIVES: dict[Pass, Life] = {"forward": "forward", "data": "backward", "weights": "weights"}
 NARROW_GROUP = 4
 """Groups with fewer results across than this would leave a tile nearly empty."""
 
@@ -142,12 +141,10 @@ class ConvOp(Op):
         self.launches = plan_launches(setting, work, passes, chip, kernel)
 
     def scratch(self, steps: int) -> Mapping[str, Buffer]:
-        """A pass's partial sums go by its name."""
-        buffers: dict[str, Buffer] = {
-            which: Buffer((launch.partial_sums,), "wide", LIVES[which])
-            for which, launch in self.launches.items()
-            if launch.partial_sums
+        splits: dict[str, int] = {
+            which: launch.partial_sums for which, launch in self.launches.items() if launch.partial_sums
         }
+        buffers = pass_scratch(splits, "wide")
         if self._training and self._work.places > 1:
             buffers["winners"] = Buffer((self._work.windows, self._work.filters), "byte")
         return buffers
@@ -155,8 +152,8 @@ class ConvOp(Op):
     def _bind(self, which: Pass, tensors: Tensors, result: Array, dbias: Array | None = None) -> Calls:
         weights, scratch = self.layout.views(tensors.weights), tensors.scratch
         given = (tensors.x, weights["kernel"], weights.get("bias"), tensors.y, tensors.dy, scratch.get("winners"))
-        residual = tensors.others[0] if self._work.adds else None
-        return self.launches[which].bind(self._backend, (*given, result, dbias, scratch.get(which), residual))
+        partial_sums, residual = scratch.get(pass_life(which)), tensors.others[0] if self._work.adds else None
+        return self.launches[which].bind(self._backend, (*given, result, dbias, partial_sums, residual))
 
     def forward(self, tensors: Tensors) -> Calls:
         self._backend.load_modules(SOURCE, [launch.defines() for launch in self.launches.values()])

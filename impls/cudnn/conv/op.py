@@ -13,7 +13,7 @@ from layerbench.impls.cudnn.epilogue import Epilogue
 from layerbench.impls.cudnn.flags import Flags
 from layerbench.impls.cudnn.session import SessionOp, workspaces
 from layerbench.impls.engine.backend import Array, Calls
-from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors
+from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors, pass_life
 from layerbench.impls.layers import Conv
 from layerbench.impls.notes import Note
 
@@ -69,7 +69,7 @@ class PlannedOp(SessionOp):
         yield plan.bind(self.handle, space, first, second, out)
 
     def _pass(self, kind: Pass, tensors: Tensors, *arrays: Array) -> Calls:
-        return self._run(self._plans[kind], tensors.scratch[kind], *arrays)
+        return self._run(self._plans[kind], tensors.scratch[pass_life(kind)], *arrays)
 
     def plans(self) -> Sequence[Plan]:
         return [

@@ -20,7 +20,7 @@ from layerbench.impls.cudnn.conv import planning
 from layerbench.impls.cudnn.conv.graph import FIRST_LAYER_ENGINE, GraphWork, offered_plans
 from layerbench.impls.cudnn.flags import MIB, Flags
 from layerbench.impls.cudnn.legacy import Refused, as_image
-from layerbench.impls.engine.op import Setting
+from layerbench.impls.engine.op import Setting, pass_life
 from layerbench.impls.failures import CandidateLeftOut
 from layerbench.impls.layers import RNN, Activation, BatchNorm, Conv2D, ConvTranspose, Dense, Dropout, MatMul, Pool
 from layerbench.impls.runtime import driver
@@ -172,14 +172,12 @@ def test_a_negative_limit_is_refused_by_name():
         Cudnn(workspace_limit_mb=-1)
 
 
-def test_the_plans_of_a_chain_take_turns_in_one_allocation(libraries):
+def test_a_chain_has_one_workspace_as_large_as_its_largest_plan(libraries):
     network = net((2, 16, 16, 3), Conv2D(5, 3), Conv2D(7, 3), Dense(4))
     engine = Cudnn().prepare(Problem(network, "fp16", "forward_backward"))
-    spaces = [engine.stages[plan.layer].tensors.scratch[plan.work] for plan in engine.plans()]
+    spaces = [engine.stages[plan.layer].tensors.scratch[pass_life(plan.work)] for plan in engine.plans()]
     assert max(space.size for space in spaces) == max(plan.workspace_bytes for plan in engine.plans()) > 1
-    assert len({id(space.base) for space in spaces}) == 1
-    forward = [stage.tensors.scratch["forward"] for stage in engine.stages]
-    assert len({space.ctypes.data for space in forward}) == 1
+    assert len({space.ctypes.data for space in spaces}) == 1
 
 
 @pytest.fixture
