@@ -4,12 +4,12 @@ from typing import Any
 
 from keras import activations, layers, ops
 
+from layerbench.impls.engine.rnn_layout import KINDS
 from layerbench.impls.layers import Cell
 from layerbench.impls.notes import Note
 from layerbench.models.dropins.keras.backend import Backend
 
 CELLS: dict[type, Cell] = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "tanh"}
-WEIGHT_NAMES = ("input_kernel", "recurrent_kernel", "input_bias", "recurrent_bias")
 STOCK_LOOPS = {kind.inner_loop for kind in (layers.RNN, layers.LSTM, layers.GRU, layers.SimpleRNN)}
 
 
@@ -51,4 +51,4 @@ def weights_of(cell: Any, backend: Backend) -> dict[str, Any]:
     if type(cell) is layers.GRUCell:
         weights = backend.reset_gate_first(weights)
         weights[2:] = ops.unstack(weights[2]) if cell.bias is not None else ()
-    return dict(zip(WEIGHT_NAMES, weights, strict=False))
+    return dict(zip(KINDS, weights, strict=False))
