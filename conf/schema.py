@@ -214,6 +214,7 @@ class TensorFlowSchema(ImplSchema):
 @dataclass
 class JaxSchema(ImplSchema):
     unroll: int = within(1, 1, 1024)
+    graph: bool = False
 
 
 @dataclass

@@ -22,7 +22,7 @@ NETWORK_TARGETS = {("mnist_cnn", "tf32", "train_step"): 1.5, ("blur_mlp", "tf32"
 PEERS = ("torch graph", "torch compile+graph", "jax", "keras")
 RESNET50_TARGETS = {("forward", 1): 1.2, ("forward", 64): 1.2, ("train_step", 64): 1.0}
 """By mode and batch size, in fp16 at the usual height."""
-RESNET50_RIVALS = ("auto", "torch compile+graph", "jax")
+RESNET50_RIVALS = ("auto", "torch graph", "torch compile+graph", "jax", "jax graph")
 CONV_TARGET = 1.0
 WORST = 5
 

@@ -1,4 +1,4 @@
-# jit and lax.scan. Option: unroll.
+# jit and lax.scan. Options: unroll, graph.
 defaults:
   - /layerbench_schema/jax@_here_
   - _self_

@@ -6,6 +6,7 @@ impls:
   - {impl: auto, graph: true}
   - {impl: cudnn, exhaustive_search: true, graph: true}
   - jax
+  - {impl: jax, graph: true, only: gpu}
   - {impl: torch, compile: [false, true], graph: true, only: gpu}
   - {impl: torch, only: cpu}
 rows:

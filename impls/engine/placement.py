@@ -5,26 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from layerbench.impls.base import Arrays
 from layerbench.impls.dtypes import HostArray
 from layerbench.impls.engine.backend import Backend
 from layerbench.impls.engine.op import Op, Setting
-from layerbench.impls.layers import (
-    INPUT,
-    Add,
-    BatchNorm,
-    Conv1D,
-    Conv2D,
-    Edges,
-    Join,
-    Network,
-    Shape,
-    prefixed,
-    sole_readers,
-    under,
-)
+from layerbench.impls.folding import foldable, folded_weights
+from layerbench.impls.layers import INPUT, Add, BatchNorm, Conv1D, Conv2D, Edges, Join, Network, Shape, sole_readers
 
 MakeOp = Callable[[Setting[Any]], Op]
 
@@ -55,12 +41,7 @@ class Placement:
 
     def folded(self, weights: Arrays) -> dict[str, HostArray]:
         """The kernel and bias that do the batch norm's work too, from the network's weights and under its names."""
-        if self.norm is None:
-            return {}
-        own, norm = under(f"{self.index}.", weights), under(f"{self.index + 1}.", weights)
-        scale = norm["gamma"] / np.sqrt(norm["moving_variance"].astype(np.float64) + self.norm.epsilon)
-        bias = (own.get("bias", 0.0) - norm["moving_mean"]) * scale + norm["beta"]
-        return prefixed(f"{self.index}.", {"kernel": own["kernel"] * scale, "bias": bias})
+        return {} if self.norm is None else folded_weights(self.index, self.norm, weights)
 
 
 def _run_ends(edges: Edges) -> list[int]:
@@ -94,16 +75,17 @@ def place_ops(
     """
     layers, edges, shapes, flags = network.layers, network.sources, network.shapes(), network.flags_in_use
     ends, adds, branched = _run_ends(edges), _residual_adds(network), network.edges is not None
+    norms = foldable(network) if fold and not training else {}
     placements: list[Placement] = []
     has_gradient = {INPUT: training and all_gradients and not network.takes_tokens}
     for index, (_, layer, shape) in enumerate(network.walk()):
         if placements and index <= placements[-1].last:
             continue
-        end, norm = ends[index], None
+        end, norm = ends[index], norms.get(index)
         following = layers[index + 1 : end + 1]
-        folds = fold and branched and not training
-        if folds and isinstance(layer, Conv1D | Conv2D) and following and isinstance(following[0], BatchNorm):
-            layer, norm, following = replace(layer, bias=True), following[0], following[1:]
+        if norm:
+            assert isinstance(layer, Conv1D | Conv2D)
+            layer, following = replace(layer, bias=True), following[1:]
         setting = Setting(
             backend=backend,
             layer=layer,

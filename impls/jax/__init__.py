@@ -3,6 +3,7 @@
 Start with the `Jax` class below. layers.py maps each layer to its function.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from jax import Array
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem
 from layerbench.impls.dtypes import STORED_AS, DType, HostArray, host_type
+from layerbench.impls.folding import Folding
 from layerbench.impls.jax.conv import kernel_axes
 from layerbench.impls.jax.joins import join
 from layerbench.impls.jax.layers import apply_layer
@@ -22,21 +24,28 @@ from layerbench.impls.jax.pointwise import Named, folded, widen
 from layerbench.impls.jax.rnn import apply_rnn
 from layerbench.impls.layers import RNN, Conv, ConvTranspose, Flow, Join, Shape, prefixed, under
 from layerbench.impls.layouts import LayerLayout, layouts, sequence_names
-from layerbench.impls.notes import TF32_NEEDS_GPU, Note
+from layerbench.impls.notes import GRAPH_NEEDS_GPU, TF32_NEEDS_GPU, Note
 from layerbench.impls.scopes import scoped
 from layerbench.impls.tuning.device_lock import alone
 
 # On a GPU, XLA's default for fp32 is TF32.
 PRECISIONS: dict[DType, str] = {"fp64": "highest", "fp32": "highest", "tf32": "tensorfloat32"}
+GRAPH_FLAG = "xla_gpu_enable_command_buffer"
+GRAPH_COMMANDS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,DYNAMIC_SLICE_FUSION,CONVOLUTION"
+"""The kinds of work that `graph` has XLA put in a CUDA graph."""
 
 
 @dataclass(frozen=True)
 class Jax(Implementation):
-    """`unroll` is how many time steps one iteration of a `lax.scan` loop holds."""
+    """`unroll` is how many time steps one iteration of a `lax.scan` loop holds.
+
+    XLA replays much of any step from CUDA graphs. `graph` adds the convolutions, which it would launch one by one.
+    """
 
     supports_resets_and_masks = supports_branches = True
 
     unroll: int = 1
+    graph: bool = False
 
     def __post_init__(self) -> None:
         if self.unroll < 1:
@@ -45,11 +54,14 @@ class Jax(Implementation):
     def unsupported(self, problem: Problem) -> str | None:
         if problem.dtype == "tf32" and problem.device == "cpu":
             return TF32_NEEDS_GPU
-        return None
+        return GRAPH_NEEDS_GPU if self.graph and problem.device == "cpu" else None
 
     def prepare(self, problem: Problem) -> Prepared:
         set_up(problem)
-        return Compiled(Program(problem, self.unroll))
+        # An option would override the environment's flag, with which a profile turns graphs off.
+        graph = self.graph and GRAPH_FLAG not in os.environ.get("XLA_FLAGS", "")
+        folding = Folding(problem)
+        return Compiled(Program(folding.problem, self.unroll), folding, {GRAPH_FLAG: GRAPH_COMMANDS} if graph else None)
 
 
 def set_up(problem: Problem) -> None:
@@ -167,8 +179,10 @@ def _held_axes(program: Program) -> dict[str, tuple[int, ...]]:
 
 
 class Compiled(Prepared):
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    """`folding` is given if the program is of its problem. `options` are for XLA."""
+
+    def __init__(self, program: Program, folding: Folding | None = None, options: dict[str, str] | None = None) -> None:
+        self._program, self._folding, self._options = program, folding, options
         self._problem = problem = program.problem
         # This raises where there is no such device, so a GPU case cannot end up on the CPU.
         self._device = jax.devices(problem.device)[0]
@@ -193,7 +207,7 @@ class Compiled(Prepared):
         lowered, problem = function.lower(*arguments), self._problem
         # XLA times its candidates for each convolution as it compiles.
         with alone() if problem.device == "gpu" and problem.network.convolves else nullcontext():
-            return lowered.compile()
+            return lowered.compile(self._options)
 
     def _type(self, name: str) -> Any:
         return self._types.get(name, getattr(jnp, STORED_AS[self._problem.dtype]))
@@ -214,6 +228,7 @@ class Compiled(Prepared):
     def load(self, weights: Arrays, inputs: Arrays) -> None:
         # Arrays are immutable, so the old ones are freed first instead of being refilled.
         self._weights, self._inputs, self._results = {}, {}, {}
+        weights = self._folding(weights) if self._folding else weights
         self._weights, self._inputs = self._put(self._program.held(weights)), self._put(inputs)
         jax.block_until_ready((self._weights, self._inputs))
 

@@ -62,8 +62,8 @@ add_bias.defvjp(lambda x, bias: (x + bias, None), _add_bias_backward)
 def activate(layer: Activation, x: Array) -> Array:
     if layer.name == "leaky_relu":
         return _leaky_relu(x, layer.slope)
-    # ReLU is exact in any type, and a conversion could keep XLA from fusing it into the product before it.
-    return FUNCTIONS[layer.name](x if layer.name in ("relu", "relu6") else widen(x)).astype(x.dtype)
+    # These are exact in any type, and a conversion could keep XLA from fusing into the product before them.
+    return FUNCTIONS[layer.name](x if layer.name in ("linear", "relu", "relu6") else widen(x)).astype(x.dtype)
 
 
 def drop(x: Array, rate: float, key: Array) -> Array:

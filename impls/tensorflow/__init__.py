@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem
 from layerbench.impls.dtypes import STORED_AS, HostArray, host_type
+from layerbench.impls.folding import Folding
 from layerbench.impls.layers import RNN, Flow, Shape, prefixed, under
 from layerbench.impls.layouts import sequence_names, swapped
 from layerbench.impls.notes import TF32_NEEDS_GPU, Note
@@ -52,6 +53,8 @@ class TensorFlow(Implementation):
 
 class _Function(Prepared):
     def __init__(self, problem: Problem, xla: bool) -> None:
+        self._folding = Folding(problem)
+        problem = self._folding.problem
         network, dtype = problem.network, STORED_AS[problem.dtype]
         self._problem, self._device = problem, f"/{problem.device.upper()}:0"
         self._wide = tf.as_dtype(host_type(problem.dtype))
@@ -141,7 +144,7 @@ class _Function(Prepared):
         return {"loss": loss}
 
     def load(self, weights: Arrays, inputs: Arrays) -> None:
-        self._results = {}
+        self._results, weights = {}, self._folding(weights)
         with tf.device(self._device):
             for prefix, weight in [*self._weights, *self._statistics]:
                 weight.load(under(prefix, weights))

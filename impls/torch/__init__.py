@@ -16,12 +16,14 @@ from torch.nn import functional
 
 from layerbench.impls.base import GRAD, Arrays, Implementation, Prepared, Problem, refusal
 from layerbench.impls.dtypes import STORED_AS, HostArray, host_type
+from layerbench.impls.folding import Folding
 from layerbench.impls.layers import RNN, Flow, Shape, prefixed, under
 from layerbench.impls.layouts import layouts, sequence_names, swapped
 from layerbench.impls.notes import GRAPH_NEEDS_GPU, TF32_NEEDS_GPU, Note
 from layerbench.impls.scopes import Scope, scoped
 from layerbench.impls.torch.by_layer import make_parts
 from layerbench.impls.torch.compiling import compiled, read_from_cache, refusing_failures
+from layerbench.impls.torch.fused import fuse, fuses
 from layerbench.impls.torch.part import TorchPart, channels_last, zeros
 from layerbench.impls.torch.rnn import Packing, PaddedRecurrent, TorchRnn
 from layerbench.impls.torch.sgd import Sgd
@@ -66,6 +68,8 @@ class _Modules(Prepared):
     """The network's parts, with tensors that `load` refills in place, since a graph keeps their addresses."""
 
     def __init__(self, problem: Problem, graph: bool, compile: bool) -> None:
+        self._folding = Folding(problem)
+        problem = self._folding.problem
         network, dtype = problem.network, TYPES[problem.dtype]
         device = torch.device("cuda" if problem.device == "gpu" else "cpu")
         self._problem, self._wide = problem, torch.promote_types(dtype, torch.float32)
@@ -74,7 +78,10 @@ class _Modules(Prepared):
         packs = only_rnns and not network.has_resets_or_mask
         self._packing = Packing(network.lengths, network.input_shape[0]) if packs and network.lengths else None
         self._parts = make_parts(layouts(problem, self._batch_first), dtype, device, only_rnns)
-        self._flow, self._in_order = Flow(problem.network_before_loss.sources), list(self._parts.items())
+        edges, calls = problem.network_before_loss.sources, list(self._parts.values())
+        if fuses(problem) and not compile:
+            edges, calls = fuse(network, calls)
+        self._flow, self._in_order = Flow(edges), list(zip(self._parts, calls, strict=True))
         self._scope: Scope | None = None
         # Not a bound method, which would be a cycle: see `_work`.
         model = _Modules._loss if problem.mode == "train_step" else _Modules._outputs
@@ -200,6 +207,7 @@ class _Modules(Prepared):
         return {"loss": loss.detach()} | self._weights | self._statistics
 
     def load(self, weights: Arrays, inputs: Arrays) -> None:
+        weights = self._folding(weights)
         for name, weight in (self._weights | self._statistics).items():
             _fill(weight, self._owners[name].to_held(weights[name]))
         for part in set(self._owners.values()):

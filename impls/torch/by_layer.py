@@ -1,12 +1,12 @@
 """Builds the PyTorch object, or part, that runs each layer of a network."""
 
-from itertools import pairwise
 from typing import Any
 
 import torch
 
 from layerbench.impls import layers
 from layerbench.impls.dispatch import class_for
+from layerbench.impls.folding import IDENTITY
 from layerbench.impls.layouts import LayerLayout
 from layerbench.impls.torch import masks, pool, rearrange, resize  # noqa: F401  (they define more parts)
 from layerbench.impls.torch.conv import TorchConv
@@ -34,11 +34,13 @@ def make_parts(
 
     parts = {layout.prefix: make(layout) for layout in layouts}
     sole = layers.sole_readers(layouts[0].network.sources)
-    for index, (before, part) in enumerate(pairwise(parts.values()), 1):
-        # Backward reads none of these outputs. A sequence's is a view, and writing to one makes autograd copy it.
-        spare = (
-            isinstance(before, TorchConv | TorchDense | TorchBatchNorm | TorchJoin) and len(before.output_shape) != 3
-        )
-        if spare and index in sole and isinstance(part, TorchActivation):
+    spare = False
+    for index, part in enumerate(parts.values()):
+        spare = spare and index in sole
+        if spare and isinstance(part, TorchActivation):
             part.overwrite_input()
+        if not (isinstance(part, TorchActivation) and part.layer == IDENTITY):
+            # Backward reads none of these outputs. A sequence's is a view, and writing to one makes autograd copy it.
+            kinds = TorchConv | TorchDense | TorchBatchNorm | TorchJoin
+            spare = isinstance(part, kinds) and len(part.output_shape) != 3
     return parts

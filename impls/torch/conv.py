@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -19,12 +20,13 @@ class TorchConv(TorchPart[Conv]):
         self.weights = {"kernel": self.parameter((filters, *window.size, channels))}
         if self.layer.bias:
             self.weights["bias"] = self.parameter((filters,))
-        self._padding, self._extra = window.before, (0, 0, 0, 0)
+        padding, self._extra = window.before, (0, 0, 0, 0)
         if replace(window, after=window.before).output != window.output:
             # conv2d pads both sides alike, so the rest takes a copy.
             (top, bottom), (left, right) = needed_padding(window)
-            self._padding = down, across = min(top, bottom), min(left, right)
+            padding = down, across = min(top, bottom), min(left, right)
             self._extra = (left - across, right - across, top - down, bottom - down)
+        self._geometry = window.stride, padding, window.dilation, self.layer.groups
 
     def to_held(self, values: HostArray) -> HostArray:
         if values.ndim == 1:
@@ -34,13 +36,20 @@ class TorchConv(TorchPart[Conv]):
     def to_canonical(self, values: HostArray) -> HostArray:
         return values if values.ndim == 1 else values.transpose(2, 3, 1, 0).reshape(self._canonical)
 
+    def _padded(self, x: Tensor) -> Tensor:
+        return functional.pad(x, self._extra) if any(self._extra) else x
+
     def __call__(self, x: Tensor) -> Tensor:
-        window, kernel, bias = self._window, self.weights["kernel"], self.weights.get("bias")
-        x = as_image(x, window)
-        if any(self._extra):
-            x = functional.pad(x, self._extra)
-        y = functional.conv2d(x, kernel, bias, window.stride, self._padding, window.dilation, self.layer.groups)
+        x = self._padded(as_image(x, self._window))
+        y = functional.conv2d(x, self.weights["kernel"], self.weights.get("bias"), *self._geometry)
         return from_image(y, self.output_shape)
+
+    def rectified(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """For inference on images on a GPU, with a bias: the ReLU of the output plus any residual."""
+        x, kernel, bias = self._padded(x), self.weights["kernel"], self.weights["bias"]
+        if residual is None:
+            return torch.cudnn_convolution_relu(x, kernel, bias, *self._geometry)
+        return torch.cudnn_convolution_add_relu(x, kernel, residual, 1, bias, *self._geometry)
 
 
 class TorchConvTranspose(TorchPart[ConvTranspose]):

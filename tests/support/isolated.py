@@ -106,6 +106,25 @@ def steps_before_capture(subject, problem):
     return stand_ins["_work"].call_count
 
 
+def verify_fused(subject, problem):
+    """PyTorch's fused inference on a CPU, with plain operators for cuDNN's. Also how often each of those ran."""
+    import torch
+
+    from layerbench.impls.torch import _Modules
+
+    def add_relu(x, kernel, residual, scale, bias, *geometry):
+        return (torch.nn.functional.conv2d(x, kernel, bias, *geometry) + scale * residual).relu()
+
+    plain = mock.Mock(side_effect=lambda x, kernel, *rest: add_relu(x, kernel, 0, 0, *rest))
+    adding = mock.Mock(side_effect=add_relu)
+    with mock.patch.multiple(torch, cudnn_convolution_relu=plain, cudnn_convolution_add_relu=adding):
+        with mock.patch("layerbench.impls.torch.fuses", return_value=True):
+            prepared = _Modules(problem, graph=False, compile=False)
+        failure = verify(prepared, problem, make_test_data(problem)).failure
+        plain.reset_mock(), adding.reset_mock(), prepared.step()
+    return failure, plain.call_count, adding.call_count
+
+
 def run_steps(subject, problem, weights, inputs, steps=1):
     """The results after each step."""
     prepared = subject.prepare(problem)

@@ -49,6 +49,7 @@ LAYER_SUBJECTS = [
     Subject("auto.Auto", "cupy", "gpu"),
     *(Subject("tensorflow.TensorFlow", "tensorflow", device) for device in ("cpu", "gpu")),
     *(Subject("jax.Jax", "jax", device) for device in ("cpu", "gpu")),
+    Subject("jax.Jax", "jax", "gpu", {"graph": True}),
     Subject("torch.Torch", "torch", "cpu"),
     Subject("torch.Torch", "torch", "gpu", {"graph": True}),
     Subject("torch.Torch", "torch", "gpu", {"compile": True, "graph": True}),
