@@ -117,8 +117,10 @@ def measure_jax(barrier: Barrier, problem: Problem) -> Row:
         failures = {name: verify(prepared, problem, data).failure for name, prepared in rivals.items()}
         return next((f"{name}: {why}" for name, why in failures.items() if why), None)
 
-    with phase(barrier):
+    # XLA times its candidates for each product as it compiles, so no other job may use the GPU meanwhile.
+    with phase(barrier), alone():
         rivals = {f"unroll {unroll}": Jax(unroll).prepare(problem) for unroll in (1, 8)}
+    with phase(barrier):
         LOG.clear()
         rivals[OURS] = DropIn(problem)
         row = Row(name, problem.dtype, {}, {reason for _, reason in LOG if reason})
@@ -229,7 +231,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--part", choices=PARTS)
     parser.add_argument("--tiny", action="store_true")
-    parser.add_argument("--jobs", type=int, default=1, help="JAX shapes at once. They pause while any is timed")
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="JAX shapes at once. They pause while any tunes or is timed"
+    )
     options, gpu = parser.parse_args(), gpu_name()
     if not gpu and not options.tiny:
         parser.error("This check needs an NVIDIA GPU. Without one, try --tiny.")
