@@ -48,3 +48,24 @@ DEVICE unsigned narrow_pair(float low, float high) {
 #endif
   return bits;
 }
+
+// The larger of two 16-bit values, in each half of a word. NaN wins.
+DEVICE unsigned larger_pair(unsigned a, unsigned b) {
+#if DTYPE == BF16
+  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#else
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#endif
+  return a;
+}
+
+DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
+// Programmatic dependent launch, from sm_90 on. A kernel that is launched `early` may start once every block of the one
+// before it has let it. It may then only prefetch, until it has awaited the end of that one.
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+DEVICE void await_last_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }

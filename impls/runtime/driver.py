@@ -96,11 +96,15 @@ def attribute(name: str) -> int:
 
 @dataclass(frozen=True)
 class Options:
-    """A cooperative launch fails unless all of its blocks can run at once."""
+    """A cooperative launch fails unless all of its blocks can run at once.
+
+    An `early` kernel may start before the one before it has ended, and must wait for that itself. It needs sm_90.
+    """
 
     shared_bytes: int = 0
     cluster: int = 1
     cooperative: bool = False
+    early: bool = False
 
 
 def _config(stream: int, grid: Dim, block: Dim, options: Options) -> Any:
@@ -109,6 +113,10 @@ def _config(stream: int, grid: Dim, block: Dim, options: Options) -> Any:
         attributes.append(cooperative := cuda.CUlaunchAttribute())
         cooperative.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
         cooperative.value.cooperative = 1
+    if options.early:
+        attributes.append(early := cuda.CUlaunchAttribute())
+        early.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
     if options.cluster > 1:
         attributes.append(cluster := cuda.CUlaunchAttribute())
         cluster.id, size = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster.value.clusterDim

@@ -43,6 +43,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Arguments a) 
 #include "fragments.cuh"
 #endif
 
+// Inference on a small batch reads each weight once, from DRAM. The first row of blocks asks for them all at once.
+DEVICE void prefetch_weights(const Arguments& a, unsigned first_n, unsigned first_k, unsigned end_k) {
+  constexpr unsigned LINE = 128 / sizeof(value), LINES = (TILE_N + LINE - 1) / LINE;
+  for (unsigned i = threadIdx.x; i < (end_k - first_k) * LINES; i += THREADS)
+    if (const unsigned n = first_n + i % LINES * LINE; n < N)
+      prefetch_to_l2(a.kernel + (first_k + i / LINES) * FILTERS + group() * N + n);
+}
+
 // While one pair of tiles is multiplied, the next is on its way to registers. So a step needs one barrier.
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) KERNEL(const Arguments a) {
   constexpr unsigned TILES_N = (N + TILE_N - 1) / TILE_N, TILE_ROWS = TILE_M / POOLED_ROWS;
@@ -53,6 +61,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) KERNEL(const A
   Sums sums;
   char* const shared = shared_memory();
   unsigned stage = 0;
+#if EARLY
+  if (PASS == FORWARD && !W_FLIPPED && first_row == 0) prefetch_weights(a, first_n, first_k, end_k);
+  await_last_kernel(), let_next_kernel_start();
+#endif
   left.fetch(first_k), right.fetch(first_k);
   for (unsigned k = first_k; k < end_k; k += TILE_K, stage ^= STAGE_BYTES) {
     value *const lefts = (value*)(shared + stage), *const rights = (value*)(shared + stage + LeftTile::BYTES);
@@ -92,6 +104,9 @@ extern "C" __global__ void __launch_bounds__(256) SUM_KERNEL(const Arguments a) 
   constexpr unsigned RESULTS = 256 / ADDERS;
   wide* const parts = (wide*)shared_memory();
   const unsigned index = blockIdx.x * RESULTS + threadIdx.x % RESULTS;
+#if EARLY
+  await_last_kernel(), let_next_kernel_start();
+#endif
   wide sum = 0;
   if (index < M * N) {
 #pragma unroll 8

@@ -45,7 +45,7 @@ def _version(kernel: Kernel, sizes: Sizes, dtype: DType, chip: Chip) -> Version:
 
 @dataclass(frozen=True)
 class ConvLaunch:
-    """One pass, ready to compile."""
+    """One pass, ready to compile. If `early`, its kernels may start before the one before them has ended."""
 
     name: str
     work: ConvWork
@@ -53,6 +53,7 @@ class ConvLaunch:
     sizes: Sizes
     tiling: ConvTiling
     shared_bytes: int
+    early: bool
 
     @property
     def adders(self) -> int:
@@ -70,6 +71,7 @@ class ConvLaunch:
             "KERNEL": self.name,
             "SUM_KERNEL": self.name + "_sums",
             "ADDERS": self.adders,
+            "EARLY": int(self.early),
             **codes(PASSES),
             **codes(VERSIONS),
             "PASS": PASSES.index(self.which),
@@ -92,13 +94,13 @@ class ConvLaunch:
 
     def bind(self, backend: GpuBackend, arguments: tuple[Array | None, ...]) -> Calls:
         module, tiling, sizes = backend.module(SOURCE, self.defines()), self.tiling, self.sizes
-        kernel, options = module[self.name], Options(self.shared_bytes)
+        kernel, options = module[self.name], Options(self.shared_bytes, early=self.early)
         kernel.allow(options)
         grid = [tiling.blocks(sizes), tiling.splits, sizes.groups]
         yield kernel.bind(backend.stream, grid, [tiling.threads], arguments, options=options)
         if tiling.splits > 1:
             grid = [divide_up(sizes.m * sizes.n, SUM_THREADS // self.adders), 1, sizes.groups]
-            options = Options(shared_bytes=8 * SUM_THREADS)
+            options = Options(8 * SUM_THREADS, early=self.early)
             yield module[self.name + "_sums"].bind(backend.stream, grid, [SUM_THREADS], arguments, options=options)
 
 
@@ -123,7 +125,8 @@ def plan_launches(
         sizes = work.sizes(which, dtype)
         tiling = choose_tiling(_version(kernel, sizes, dtype, chip), sizes, dtype, chip)
         name = f"{family}_{which}_{tiling.version}"
-        launches[which] = ConvLaunch(name, work, which, sizes, tiling, tiling.shared_bytes(sizes, dtype))
+        early = chip.early_launch and not setting.training and tiling.version != "naive"
+        launches[which] = ConvLaunch(name, work, which, sizes, tiling, tiling.shared_bytes(sizes, dtype), early)
     return launches
 
 

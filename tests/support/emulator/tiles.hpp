@@ -31,4 +31,15 @@ inline void start_wide_copy(void* to, const void* from, unsigned bytes) {
 
 inline unsigned tf32_bits(float x) { return __float_as_uint(x != x ? x : round_to_tf32(x)); }
 inline unsigned narrow_pair(float low, float high) { return unsigned(narrow(low)) | unsigned(narrow(high)) << 16; }
+inline unsigned larger_pair(unsigned a, unsigned b) {
+  const auto larger = [](unsigned short x, unsigned short y) -> unsigned {
+    return widen(x) >= widen(y) || widen(x) != widen(x) ? x : y;
+  };
+  return larger(a, b) | larger(a >> 16, b >> 16) << 16;
+}
+
+// Kernels run one after another here.
+inline void prefetch_to_l2(const void*) {}
+inline void let_next_kernel_start() {}
+inline void await_last_kernel() {}
 #define __constant__
