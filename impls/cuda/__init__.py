@@ -12,6 +12,7 @@ from layerbench.impls.cuda.basic import make_basic_op
 from layerbench.impls.cuda.basic.batch_norm import rectified_span
 from layerbench.impls.cuda.chip import current_chip
 from layerbench.impls.cuda.conv.op import ConvOp, Kernel, no_tensor_cores
+from layerbench.impls.cuda.conv.pointwise import PointwiseOp, plan_pointwise
 from layerbench.impls.cuda.conv.stem import StemOp, plan_stem
 from layerbench.impls.cuda.conv.transposed import ConvTransposeOp
 from layerbench.impls.cuda.conv.work import ConvWork, Product
@@ -76,8 +77,11 @@ class Cuda(EngineImplementation):
         whole = on_tensor_cores and self.fuse and isinstance(setting.layer, Dense)
         if whole and (levels := fusable_levels(setting)):
             return MlpOp(setting, levels, chip)
-        if chip.ampere and self.kernel == "best" and self.fuse and (stem := plan_stem(setting)):
-            return StemOp(setting, stem, chip)
+        if chip.ampere and self.kernel == "best" and self.fuse:
+            if stem := plan_stem(setting):
+                return StemOp(setting, stem, chip)
+            if pointwise := plan_pointwise(setting, chip):
+                return PointwiseOp(setting, pointwise)
         return ConvOp(setting, chip, self.kernel, self.fuse)
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:

@@ -59,8 +59,6 @@ DEVICE unsigned larger_pair(unsigned a, unsigned b) {
   return a;
 }
 
-DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
-
 // Programmatic dependent launch, from sm_90 on. A kernel that is launched `early` may start once every block of the one
 // before it has let it. It may then only prefetch, until it has awaited the end of that one.
 DEVICE void let_next_kernel_start() {

@@ -14,6 +14,7 @@
 #include "../../engine/types.cuh"
 #include "../../engine/activations.cuh"
 #include "../ptx.cuh"
+#include "../global_ptx.cuh"
 #include "../tiles_ptx.cuh"
 #include "operands.cuh"
 #include "results.cuh"
@@ -46,9 +47,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(const Arguments a) 
 // Inference on a small batch reads each weight once, from DRAM. The first row of blocks asks for them all at once.
 DEVICE void prefetch_weights(const Arguments& a, unsigned first_n, unsigned first_k, unsigned end_k) {
   constexpr unsigned LINE = 128 / sizeof(value), LINES = (TILE_N + LINE - 1) / LINE;
-  for (unsigned i = threadIdx.x; i < (end_k - first_k) * LINES; i += THREADS)
-    if (const unsigned n = first_n + i % LINES * LINE; n < N)
-      prefetch_to_l2(a.kernel + (first_k + i / LINES) * FILTERS + group() * N + n);
+  for (unsigned i = threadIdx.x; i < (end_k - first_k) * LINES; i += THREADS) {
+    const unsigned n = first_n + i % LINES * LINE;
+    prefetch(n < N, a.kernel + (first_k + i / LINES) * FILTERS + group() * N + n);
+  }
 }
 
 // While one pair of tiles is multiplied, the next is on its way to registers. So a step needs one barrier.

@@ -2,19 +2,20 @@
 
 constexpr int STEP_K = 32 / sizeof(value);
 
-// 16 rows by STEP_K, as mma's first operand. Words 0 and 2, and 1 and 3, are two of its second.
-template <class Tile>
+// 16 rows by STEP_K, as mma's first operand or as two of its SECOND. Each wants its words in neighbouring registers.
+template <class Tile, bool SECOND>
 DEVICE Words<4> fragment(const value* tile, unsigned row, unsigned k) {
   const unsigned lane = threadIdx.x % 32;
+  const auto row_of = [&](unsigned word) { return row + (SECOND ? word / 2 : word % 2) * 8; };
+  const auto k_of = [&](unsigned word) { return k + (SECOND ? word % 2 : word / 2) * (STEP_K / 2); };
   if constexpr (Tile::ALONG_K) {
-    return load_matrices<false>(Tile::at(tile, row + lane % 16, k + lane / 16 * (STEP_K / 2)));
+    return load_matrices<false>(Tile::at(tile, row_of(lane / 8) + lane % 8, k_of(lane / 8)));
   } else if constexpr (sizeof(value) == 2) {
-    return load_matrices<true>(Tile::at(tile, row + lane / 8 % 2 * 8, k + lane / 16 * 8 + lane % 8));
+    return load_matrices<true>(Tile::at(tile, row_of(lane / 8), k_of(lane / 8) + lane % 8));
   } else {
     Words<4> words;
     UNROLL
-    for (int i = 0; i < 4; ++i)
-      words.word[i] = *(const unsigned*)Tile::at(tile, row + lane / 4 + i % 2 * 8, k + lane % 4 + i / 2 * 4);
+    for (int i = 0; i < 4; ++i) words.word[i] = *(const unsigned*)Tile::at(tile, row_of(i) + lane / 4, k_of(i) + lane % 4);
     return words;
   }
 }
@@ -34,14 +35,14 @@ class Sums {
       const unsigned k = turn + part * STEP_K;
       Words<4> right[ACROSS];
       UNROLL
-      for (int j = 0; j < ACROSS; ++j) right[j] = fragment<RightTile>(rights, first_n + 16 * j, k);
+      for (int j = 0; j < ACROSS; ++j) right[j] = fragment<RightTile, true>(rights, first_n + 16 * j, k);
       UNROLL
       for (int i = 0; i < DOWN; ++i) {
-        const Words<4> left = fragment<LeftTile>(lefts, first_m + 16 * i, k);
+        const Words<4> left = fragment<LeftTile, false>(lefts, first_m + 16 * i, k);
         UNROLL
         for (int j = 0; j < 2 * ACROSS; ++j)
-          mma(sums[i][j], left.word[0], left.word[1], left.word[2], left.word[3], right[j / 2].word[j % 2],
-              right[j / 2].word[j % 2 + 2]);
+          mma(sums[i][j], left.word[0], left.word[1], left.word[2], left.word[3], right[j / 2].word[j % 2 * 2],
+              right[j / 2].word[j % 2 * 2 + 1]);
       }
     }
   }

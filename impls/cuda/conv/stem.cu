@@ -9,8 +9,9 @@
 #include "../../engine/types.cuh"
 #include "../../engine/activations.cuh"
 #include "../ptx.cuh"
+#include "../global_ptx.cuh"
 #include "../tiles_ptx.cuh"
-#define UNROLL _Pragma("unroll")
+#include "pairs.cuh"
 
 // In the patch a pixel has PIXEL values, which may be one more than CHANNELS so that every window starts at a word.
 constexpr unsigned SUMS_H = (TILE_H - 1) * POOL_STRIDE_H + POOL_H, SUMS_W = (TILE_W - 1) * POOL_STRIDE_W + POOL_W;
@@ -41,27 +42,28 @@ struct Tile {
 // The patch on its way through registers. A thread keeps to one place in a line, so its loads differ by constants.
 class Patch {
   static constexpr unsigned LINES = THREADS / LINE, LOADS = (PATCH_H + LINES - 1) / LINES;
-  value fetched[LOADS];
+  unsigned fetched[LOADS];
 
   static DEVICE unsigned line(unsigned load) { return threadIdx.x / LINE + load * LINES; }
-  static DEVICE bool has(unsigned load) { return threadIdx.x < LINES * LINE && line(load) < PATCH_H; }
 
  public:
   DEVICE void fetch(const value* x, const Tile& tile) {
     // Above or to the left of the image, these wrap round to beyond it.
     const unsigned top = tile.top() * STRIDE_H - TOP, channel = threadIdx.x % LINE % PIXEL;
     const unsigned column = tile.left() * STRIDE_W - LEFT + threadIdx.x % LINE / PIXEL;
-    const unsigned corner = ((tile.image * HEIGHT + top) * WIDTH + column) * CHANNELS + channel;
-    const bool inside = tile.image < IMAGES && column < WIDTH && channel < CHANNELS;
+    const int64 corner = ((int64(tile.image) * HEIGHT + int(top + line(0))) * WIDTH + column) * CHANNELS + channel;
+    const bool inside = tile.image < IMAGES && column < WIDTH && channel < CHANNELS && line(0) < LINES;
+    const value* const from = x + corner;
     UNROLL
     for (unsigned i = 0; i < LOADS; ++i)
-      fetched[i] = inside && has(i) && top + line(i) < HEIGHT ? x[corner + line(i) * (WIDTH * CHANNELS)] : 0;
+      fetched[i] = load_global_half(inside && top + line(i) < HEIGHT, from + i * (LINES * WIDTH * CHANNELS));
   }
 
   DEVICE void store(value* patch) const {
+    if (line(0) >= LINES) return;
     UNROLL
     for (unsigned i = 0; i < LOADS; ++i)
-      if (has(i)) patch[line(i) * PATCH_PITCH + threadIdx.x % LINE] = fetched[i];
+      if ((i + 1) * LINES <= PATCH_H || line(i) < PATCH_H) patch[line(i) * PATCH_PITCH + threadIdx.x % LINE] = fetched[i];
   }
 };
 
@@ -106,11 +108,11 @@ DEVICE void convolve(Shared& shared) {
     for (int i = 0; i < 8; ++i) left[i / 4][i % 4] = word(i / 4 * 2 + i % 2, 2 * step + i % 4 / 2);
     UNROLL
     for (int j = 0; j < PACKS; j += 2) {
-      const Words<4> right = load_matrices<true>(&shared.weights[16 * step + lane / 16 * 8 + lane % 8][j + lane / 8 % 2]);
+      const Words<4> right = load_matrices<true>(&shared.weights[16 * step + lane % 16][j + lane / 16]);
       UNROLL
       for (int i = 0; i < 4; ++i) {
         const auto& own = left[i / 2];
-        mma(sums[i / 2][j + i % 2], own[0], own[1], own[2], own[3], right.word[i % 2], right.word[i % 2 + 2]);
+        mma(sums[i / 2][j + i % 2], own[0], own[1], own[2], own[3], right.word[i % 2 * 2], right.word[i % 2 * 2 + 1]);
       }
     }
   }
@@ -119,8 +121,7 @@ DEVICE void convolve(Shared& shared) {
     UNROLL
     for (int j = 0; j < PACKS; ++j) {
       const float* const pair = sums[i / 2][j] + i % 2 * 2;
-      shared.results[first_pixel + 8 * i][j].word[quarter] =
-          narrow_pair(activate<ACTIVATION>(pair[0]), activate<ACTIVATION>(pair[1]));
+      shared.results[first_pixel + 8 * i][j].word[quarter] = activated_pair(pair[0], pair[1]);
     }
   }
 }

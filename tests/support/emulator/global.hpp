@@ -13,6 +13,8 @@ Words<WORDS> load_global(bool wanted, const void* from) {
   return wanted ? *(const Words<WORDS>*)from : Words<WORDS>{};
 }
 
+inline unsigned load_global_half(bool wanted, const void* from) { return wanted ? *(const unsigned short*)from : 0; }
+
 template <int WORDS>
 void store_global(bool wanted, void* to, Words<WORDS> v) {
   if (wanted) *(Words<WORDS>*)to = v;

@@ -39,7 +39,6 @@ inline unsigned larger_pair(unsigned a, unsigned b) {
 }
 
 // Kernels run one after another here.
-inline void prefetch_to_l2(const void*) {}
 inline void let_next_kernel_start() {}
 inline void await_last_kernel() {}
 #define __constant__

@@ -31,7 +31,7 @@
 #include "../../warpgroup_ptx.cuh"
 #include "../arguments.cuh"
 #include "../gate_math.cuh"
-#include "global_ptx.cuh"
+#include "../../global_ptx.cuh"
 #include "cells_of_lane.cuh"
 #include "exchange.cuh"
 #include "weights.cuh"

@@ -1,4 +1,4 @@
-// The accesses of global memory that the large-batch kernel needs beyond those in ptx.cuh.
+// Accesses of global memory beyond those in ptx.cuh, for kernels that stream through it.
 
 // All 16 bytes are one access in the memory model, so a reader sees all of a store or none of it.
 DEVICE Words<4> load_whole(const void* from) {
@@ -35,6 +35,15 @@ DEVICE Words<WORDS> load_global(bool wanted, const void* from) {
     LOAD(".cg")
   }
   return v;
+}
+
+// In a word of its own. The compiler would pack two 16-bit values into one, and so wait for their loads.
+DEVICE unsigned load_global_half(bool wanted, const void* from) {
+  unsigned x = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.u16 %0, [%2]; }"
+               : "+r"(x)
+               : "r"((int)wanted), "l"(from));
+  return x;
 }
 
 template <int WORDS>
