@@ -15,6 +15,7 @@ from layerbench.impls.base import Unavailable, Unsupported
 from layerbench.impls.capability import missing_type
 from layerbench.impls.dtypes import DType, HostArray, from_bfloat16_bits, host_type, to_bfloat16_bits
 from layerbench.impls.engine.backend import MAX_BLOCKS, THREADS, Array, Backend, Call, Calls, Kind, Pointwise
+from layerbench.impls.engine.counters import Counters
 from layerbench.impls.engine.lanes import Lanes, Task
 from layerbench.impls.layers import Shape
 from layerbench.impls.rounding import divide_up, next_power_of_two
@@ -254,8 +255,13 @@ class GpuBackend(Backend):
         finally:
             keep_to(0, 1)
 
+    @cached_property
+    def counters(self) -> Counters:
+        return Counters(self)
+
     def capture(self, calls: Sequence[Call]) -> Call:
-        return driver.Graph(self.stream, calls).instantiate()
+        graph = self.counters.graph if "counters" in vars(self) else driver.Graph
+        return graph(self.stream, calls).instantiate()
 
     def device_seconds(self, calls: Sequence[Call]) -> float:
         """Run the calls, and give the time between the first's start and the last's end on the GPU."""

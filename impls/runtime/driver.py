@@ -201,6 +201,10 @@ class Graph:
                 weakref.finalize(self, cuda.cuGraphDestroy, self._graph)
         check(status, "cuStreamEndCapture")
 
+    @property
+    def handle(self) -> int:
+        return int(self._graph)
+
     def node_count(self) -> int:
         return int(call("cuGraphGetNodes", self._graph))
 

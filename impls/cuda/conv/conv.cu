@@ -53,7 +53,7 @@ DEVICE void prefetch_weights(const Arguments& a, unsigned first_n, unsigned firs
   }
 }
 
-// While one pair of tiles is multiplied, the next is on its way to registers. So a step needs one barrier.
+// While one pair of tiles is multiplied, the next AHEAD are on their way to registers. So a step needs one barrier.
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) KERNEL(const Arguments a) {
   constexpr unsigned TILES_N = (N + TILE_N - 1) / TILE_N, TILE_ROWS = TILE_M / POOLED_ROWS;
   const unsigned first_row = blockIdx.x / TILES_N * TILE_ROWS, first_n = blockIdx.x % TILES_N * TILE_N;
@@ -67,13 +67,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS) KERNEL(const A
   if (PASS == FORWARD && !W_FLIPPED && first_row == 0) prefetch_weights(a, first_n, first_k, end_k);
   await_last_kernel(), let_next_kernel_start();
 #endif
-  left.fetch(first_k), right.fetch(first_k);
-  for (unsigned k = first_k; k < end_k; k += TILE_K, stage ^= STAGE_BYTES) {
-    value *const lefts = (value*)(shared + stage), *const rights = (value*)(shared + stage + LeftTile::BYTES);
-    left.store(lefts), right.store(rights);
-    __syncthreads();
-    if (k + TILE_K < end_k) left.fetch(k + TILE_K), right.fetch(k + TILE_K);
-    sums.add(lefts, rights);
+  UNROLL
+  for (int slot = 0; slot < AHEAD; ++slot)
+    if (const unsigned k = first_k + slot * TILE_K; !slot || k < end_k) left.fetch(slot, k), right.fetch(slot, k);
+  for (unsigned k = first_k; k < end_k;) {
+    UNROLL
+    for (int slot = 0; slot < AHEAD && k < end_k; ++slot, k += TILE_K, stage ^= STAGE_BYTES) {
+      value *const lefts = (value*)(shared + stage), *const rights = (value*)(shared + stage + LeftTile::BYTES);
+      left.store(slot, lefts), right.store(slot, rights);
+      __syncthreads();
+      if (const unsigned next = k + AHEAD * TILE_K; next < end_k) left.fetch(slot, next), right.fetch(slot, next);
+      sums.add(lefts, rights);
+    }
   }
   __syncthreads();
   wide* const tile = (wide*)shared;

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from layerbench.impls.base import Unsupported, refusal
 from layerbench.impls.cuda.basic.op import MAX_VALUES
 from layerbench.impls.cuda.chip import Chip
-from layerbench.impls.cuda.conv.tiling import VERSIONS, ConvTiling, Version, choose_tiling
+from layerbench.impls.cuda.conv.tiling import VERSIONS, ConvTiling, Version, choose_tiling, for_latency
 from layerbench.impls.cuda.conv.work import PASSES, ConvWork, Pass, Product, Sizes
 from layerbench.impls.dtypes import DType
 from layerbench.impls.engine.backend import Array, Calls
@@ -80,6 +80,7 @@ class ConvLaunch:
             "TILE_M": tiling.m,
             "TILE_N": tiling.n,
             "TILE_K": tiling.k,
+            "AHEAD": tiling.ahead,
             "PATCH": tiling.patch,
             "WARPS_M": tiling.warps_m,
             "WARPS_N": tiling.warps_n,
@@ -124,6 +125,7 @@ def plan_launches(
     for which in passes:
         sizes = work.sizes(which, dtype)
         tiling = choose_tiling(_version(kernel, sizes, dtype, chip), sizes, dtype, chip)
+        tiling = tiling if setting.training else for_latency(tiling, sizes, dtype, chip)
         name = f"{family}_{which}_{tiling.version}"
         early = chip.early_launch and not setting.training and tiling.version != "naive"
         launches[which] = ConvLaunch(name, work, which, sizes, tiling, tiling.shared_bytes(sizes, dtype), early)

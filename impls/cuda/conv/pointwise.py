@@ -17,12 +17,8 @@ from layerbench.impls.runtime.nvrtc import Defines
 
 SOURCE = Path(__file__).with_name("pointwise.cu")
 THREADS, WARP_PIXELS = 512, 16
-MAX_CHANNELS = MAX_FILTERS = 256
-"""The second is of one block."""
-MAX_LOADED = 384
-"""The values of a pixel's input and residual, which wait in registers."""
-MAX_WEIGHTS = 32768
-"""Of one block."""
+MAX_CHANNELS, MAX_FILTERS = 256, 128
+"""A pixel's channels wait in registers, as does its residual for the filters of one block."""
 X = {}
 
 
@@ -40,7 +36,7 @@ class Pointwise:
 
     def defines(self) -> Defines:
         own = {"TILE_N": f"{self.filters}u", "THREADS": THREADS, "SHARED_BYTES": self.shared_bytes}
-        return {**self.work.defines(), **own, "BACKWARDS": int(self.work.adds), "STREAM_X": 0, "STREAM_R": 1, **X}
+        return {**self.work.defines(), **own, "BACKWARDS": int(self.work.adds), "STREAM_X": 0, "STREAM_R": 0, **X}
 
 
 def plan_pointwise(setting: Setting[Any], chip: Chip) -> Pointwise | None:
@@ -52,10 +48,13 @@ def plan_pointwise(setting: Setting[Any], chip: Chip) -> Pointwise | None:
         return None
     if work.groups > 1 or work.places > 1 or channels % 32 or channels > MAX_CHANNELS or work.filters % 32:
         return None
-    most = min(MAX_WEIGHTS // channels, MAX_FILTERS, MAX_LOADED - channels if work.adds else MAX_FILTERS)
-    filters = max(one for one in range(32, most + 1, 32) if work.filters % one == 0)
+    filters = max(one for one in range(32, MAX_FILTERS + 1, 32) if work.filters % one == 0)
     rows, pixels = chip.multiprocessors // (columns := work.filters // filters), math.prod(image)
-    return Pointwise(work, filters, rows * columns) if 0 < rows * THREADS // 32 * WARP_PIXELS <= pixels <= MAX_VALUES else None
+    return (
+        Pointwise(work, filters, rows * columns)
+        if 0 < rows * THREADS // 32 * WARP_PIXELS <= pixels <= MAX_VALUES
+        else None
+    )
 
 
 class PointwiseOp(Op):
@@ -63,7 +62,9 @@ class PointwiseOp(Op):
         assert isinstance(setting.backend, GpuBackend)
         self._backend, self.plan, self.span = setting.backend, plan, plan.work.span
         packed = Layout.packed(setting.layer.weight_shapes(setting.input_shape))
-        self.layout = Layout({**packed.slots, "kernel": replace(packed.slots["kernel"], order=(3, 0, 1, 2))}, packed.size)
+        self.layout = Layout(
+            {**packed.slots, "kernel": replace(packed.slots["kernel"], order=(3, 0, 1, 2))}, packed.size
+        )
 
     def forward(self, tensors: Tensors) -> Calls:
         plan, weights = self.plan, self.layout.views(tensors.weights)

@@ -19,7 +19,7 @@ class Tile {
 
   const Source source;
   const unsigned first_row;
-  decltype(source.fetch(0, 0)) fetched[LOADS];
+  decltype(source.fetch(0, 0)) fetched[AHEAD][LOADS];
 
   // All sizes are powers of two, so a thread's loads differ by constants.
   static DEVICE unsigned line(int load) { return threadIdx.x / ACROSS + load * THREADS / ACROSS; }
@@ -29,18 +29,19 @@ class Tile {
  public:
   DEVICE Tile(const Arguments& a, unsigned first_row) : source{a}, first_row(first_row) {}
 
-  DEVICE void fetch(unsigned first_k) {
+  DEVICE void fetch(int slot, unsigned first_k) {
     if (!has_loads()) return;
     UNROLL
     for (int i = 0; i < LOADS; ++i)
-      fetched[i] = source.fetch(first_row + (ALONG_K ? line(i) : along(i)), first_k + (ALONG_K ? along(i) : line(i)));
+      fetched[slot][i] =
+          source.fetch(first_row + (ALONG_K ? line(i) : along(i)), first_k + (ALONG_K ? along(i) : line(i)));
   }
 
-  DEVICE void store(value* tile) const {
+  DEVICE void store(int slot, value* tile) const {
     if (!has_loads()) return;
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-      auto values = source.finish(fetched[i]);
+      auto values = source.finish(fetched[slot][i]);
 #if DTYPE == TF32 && VERSION != TILED
       UNROLL
       for (int j = 0; j < RUN; ++j) values.at[j] = __uint_as_float(tf32_bits(values.at[j]));

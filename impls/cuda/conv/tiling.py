@@ -32,7 +32,7 @@ def _power_of_two(n: int, least: int, most: int) -> int:
 class ConvTiling:
     """A block's tile is m × n, and takes k terms at a step. Each of `splits` blocks takes `share` terms in all.
 
-    The compiler is to leave registers for `resident` blocks on a multiprocessor.
+    The compiler is to leave registers for `resident` blocks on a multiprocessor. Loads run `ahead` steps early.
     """
 
     version: Version
@@ -46,6 +46,7 @@ class ConvTiling:
     splits: int = 1
     share: int = 0
     resident: int = 1
+    ahead: int = 1
 
     @property
     def threads(self) -> int:
@@ -77,8 +78,8 @@ class ConvTiling:
         return replace(self, splits=divide_up(sizes.k, share), share=share)
 
 
-def _with_tile(version: Version, sizes: Sizes, dtype: DType, m: int, n: int) -> ConvTiling:
-    """A tile too small for four warps has them split the sum along k."""
+def _with_tile(version: Version, sizes: Sizes, dtype: DType, m: int, n: int, least_threads: int = 128) -> ConvTiling:
+    """A tile too small for `least_threads` has its warps split the sum along k."""
     item, terms = ITEM_BYTES[dtype], _power_of_two(sizes.k, 1, 1024)
     if version == "tensor_core":
         step, depth = 32 // item, 128 // item
@@ -86,7 +87,7 @@ def _with_tile(version: Version, sizes: Sizes, dtype: DType, m: int, n: int) -> 
     else:
         step, depth = 2 if item == 8 else 4, 16
         tiling = ConvTiling(version, m, n, step, patch=8 if m * n > 64 * 64 and item < 8 else 4)
-    warps_k = max(min(128 // tiling.threads, terms // step), divide_up(32, tiling.threads))
+    warps_k = max(min(least_threads // tiling.threads, terms // step), divide_up(32, tiling.threads))
     least_k = max(step * warps_k, 16 // item)
     tiling = replace(tiling, warps_k=warps_k, k=max(min(max(depth, 2 * step * warps_k), terms), least_k))
     runs = max(m // sizes.left_run, n // sizes.right_run)
@@ -126,3 +127,17 @@ def choose_tiling(version: Version, sizes: Sizes, dtype: DType, chip: Chip) -> C
     wanted = tiling.resident * chip.multiprocessors // blocks if underfilled else 1
     chains = divide_up(sizes.k, LONGEST_CHAIN * tiling.warps_k) if dtype == "fp32" and may_split else 1
     return tiling.split(sizes, max(min(wanted, most_splits), chains))
+
+
+def for_latency(tiling: ConvTiling, sizes: Sizes, dtype: DType, chip: Chip) -> ConvTiling:
+    """With a block or two on each multiprocessor, a step along k is mostly a wait for its loads.
+
+    Twice the warps then take steps of twice the depth, and a block that is alone loads two steps ahead.
+    """
+    resident = divide_up(tiling.blocks(sizes) * sizes.groups, chip.multiprocessors)
+    if tiling.version != "tensor_core" or tiling.splits > 1 or resident > 2 or sizes.k <= tiling.k:
+        return tiling
+    deeper = _with_tile(tiling.version, sizes, dtype, tiling.m, tiling.n, 256)
+    if resident * deeper.shared_bytes(sizes, dtype) > chip.shared_bytes:
+        return tiling
+    return replace(deeper, resident=1, ahead=min(2, deeper.share // deeper.k)) if resident == 1 else deeper

@@ -13,6 +13,7 @@ from layerbench.impls.cudnn.epilogue import Epilogue
 from layerbench.impls.cudnn.flags import Flags
 from layerbench.impls.cudnn.session import SessionOp, workspaces
 from layerbench.impls.engine.backend import Array, Calls
+from layerbench.impls.engine.counters import SLOT_BYTES
 from layerbench.impls.engine.op import Buffer, Layout, Setting, Tensors, pass_life
 from layerbench.impls.layers import Conv
 from layerbench.impls.notes import Note
@@ -38,9 +39,12 @@ class PlannedOp(SessionOp):
         super().__init__(setting)
         self._flags = flags
         self._plans: dict[Pass, ConvPlan] = {}
+        self._counters: Array | None = None
 
     def _plan(self, ways: Mapping[Pass, Sequence[GraphWork]]) -> None:
         self._plans = {kind: self._choose(works) for kind, works in ways.items()}
+        if not self.setting.training and all(0 < plan.workspace_bytes <= SLOT_BYTES for plan in self._plans.values()):
+            self._counters = self.backend.counters.take()
 
     def _choose(self, works: Sequence[GraphWork]) -> ConvPlan:
         if self._flags.exhaustive_search:
@@ -69,7 +73,8 @@ class PlannedOp(SessionOp):
         yield plan.bind(self.handle, space, first, second, out)
 
     def _pass(self, kind: Pass, tensors: Tensors, *arrays: Array) -> Calls:
-        return self._run(self._plans[kind], tensors.scratch[pass_life(kind)], *arrays)
+        space = tensors.scratch[pass_life(kind)] if self._counters is None else self._counters
+        return self._run(self._plans[kind], space, *arrays)
 
     def plans(self) -> Sequence[Plan]:
         return [

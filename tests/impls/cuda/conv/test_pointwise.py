@@ -21,7 +21,7 @@ from support.emulator import ATTRIBUTES, EmulatedBackend, emulated_engine, needs
 IMAGE, CHIP = (1, 23, 25), Chip(132, 227 << 10)
 POINTWISE = {
     "plain": (graph((*IMAGE, 96), Conv2D(32, 1, bias=False)), "bf16"),
-    "two_columns": (graph((*IMAGE, 32), Conv2D(320, 1), Activation("silu")), "fp16"),
+    "two_columns": (graph((*IMAGE, 32), Conv2D(192, 1), Activation("silu")), "fp16"),
     "residual": (graph((*IMAGE, 64), Conv2D(64, 1), BatchNorm(), (Add(), 1, -1), RELU), "fp16"),
 }
 LARGE = {
