@@ -54,7 +54,7 @@ DEVICE void await_products() { asm volatile("wgmma.wait_group.sync.aligned 0;" :
 #define SUMS_14 SUMS_13, TILE(13)
 #define SUMS_15 SUMS_14, TILE(14)
 #define SUMS_16 SUMS_15, TILE(15)
-#define WIDTH(tiles, units)                                                          \
+#define PRODUCT(tiles, units)                                                        \
   if constexpr (TILES == tiles)                                                      \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #units TYPES " {" NAMES_##tiles \
                  "}, {%0,%1,%2,%3}, %4" AS_THEY_ARE                                  \
@@ -70,9 +70,9 @@ DEVICE unsigned long long describe(const char* weights) {
 template <int TILES>
 DEVICE void start_product(float (&c)[TILES][4], Words<4>& a, unsigned long long descriptor) {
   // clang-format off
-  WIDTH(1, 8) WIDTH(2, 16) WIDTH(3, 24) WIDTH(4, 32)
-  WIDTH(5, 40) WIDTH(6, 48) WIDTH(7, 56) WIDTH(8, 64)
-  WIDTH(9, 72) WIDTH(10, 80) WIDTH(11, 88) WIDTH(12, 96)
-  WIDTH(13, 104) WIDTH(14, 112) WIDTH(15, 120) WIDTH(16, 128)
+  PRODUCT(1, 8) PRODUCT(2, 16) PRODUCT(3, 24) PRODUCT(4, 32)
+  PRODUCT(5, 40) PRODUCT(6, 48) PRODUCT(7, 56) PRODUCT(8, 64)
+  PRODUCT(9, 72) PRODUCT(10, 80) PRODUCT(11, 88) PRODUCT(12, 96)
+  PRODUCT(13, 104) PRODUCT(14, 112) PRODUCT(15, 120) PRODUCT(16, 128)
   // clang-format on
 }

@@ -18,11 +18,13 @@ constexpr unsigned SUMS_H = (TILE_H - 1) * POOL_STRIDE_H + POOL_H, SUMS_W = (TIL
 constexpr unsigned PATCH_H = (SUMS_H - 1) * STRIDE_H + TAPS_H, LINE = ((SUMS_W - 1) * STRIDE_W + TAPS_W) * PIXEL;
 constexpr unsigned ROW = TAPS_W * PIXEL, ROW_RUNS = (ROW + 7) / 8, RUNS = TAPS_H * ROW_RUNS, STEPS = (RUNS + 1) / 2;
 constexpr unsigned TILES_H = (POOLED_H + TILE_H - 1) / TILE_H, TILES_W = (POOLED_W + TILE_W - 1) / TILE_W;
-constexpr unsigned PACKS = TILE_N / 8;
+constexpr int PACKS = TILE_N / 8, WORKERS = THREADS / 32, ROW_TILES = 2, FRAGMENT_BYTES = 256, STEPS_AT_ONCE = 4;
+#include "../multiply.cuh"
 
-// A pack is eight filters. One more in each row spreads the rows over the banks.
+// A pack is eight filters. One more in each row of results spreads the rows over the banks.
 struct Shared {
-  Words<4> weights[16 * STEPS][PACKS + 1], results[THREADS][PACKS + 1];
+  value weights[STEPS][PACKS][2][8][8];
+  Words<4> results[THREADS][PACKS + 1];
   float bias[TILE_N];
   value patch[PATCH_H * PATCH_PITCH];
 };
@@ -71,13 +73,16 @@ DEVICE void stage_weights(Shared& shared, const value* kernel, const value* bias
   const unsigned first = blockIdx.y * TILE_N;
   UNROLL
   for (unsigned turn = 0; turn < 16 * STEPS * PACKS; turn += THREADS) {
-    const unsigned k = (turn + threadIdx.x) / PACKS, pack = (turn + threadIdx.x) % PACKS;
+    const unsigned k = (turn + threadIdx.x) % (16 * STEPS), pack = (turn + threadIdx.x) / (16 * STEPS);
     const unsigned row = k / (8 * ROW_RUNS), along = k % (8 * ROW_RUNS), filter = first + 8 * pack;
     const bool real = row < TAPS_H && along < ROW && along % PIXEL < CHANNELS && filter < FILTERS;
-    const value* const from = kernel + ((row * TAPS_W + along / PIXEL) * CHANNELS + along % PIXEL) * FILTERS + filter;
-    if (k < 16 * STEPS) start_wide_copy(&shared.weights[k][pack], real ? from : kernel, real ? 16 : 0);
+    const unsigned term = (row * TAPS_W + along / PIXEL) * CHANNELS + along % PIXEL;
+    const Words<4> eight = load_global<4, false>(real, kernel + term * FILTERS + filter);
+    UNROLL
+    for (int i = 0; i < 8; ++i)
+      if (pack < PACKS) shared.weights[k / 16][pack][k / 8 % 2][i][k % 8] = eight.word[i / 2] >> i % 2 * 16;
   }
-  end_copy_group();
+  show_to_products();
   if (threadIdx.x < TILE_N)
     shared.bias[threadIdx.x] = BIAS && first + threadIdx.x < FILTERS ? widen(bias[first + threadIdx.x]) : 0;
 }
@@ -101,20 +106,27 @@ DEVICE void convolve(Shared& shared) {
     const unsigned bits = ((const unsigned*)(corners[i] + run / ROW_RUNS * PATCH_PITCH + run % ROW_RUNS * 8))[quarter];
     return run % ROW_RUNS == ROW_RUNS - 1 && ROW % 8 ? bits & mask : bits;
   };
+  const auto settle_sums = [&] {
+    UNROLL
+    for (int i = 0; i < 8 * PACKS; ++i) settle(sums[i / 4 / PACKS][i / 4 % PACKS][i % 4]);
+  };
   UNROLL
-  for (unsigned step = 0; step < STEPS; ++step) {
-    unsigned left[2][4];
+  for (unsigned first = 0; first < STEPS; first += STEPS_AT_ONCE) {
+    Words<4> left[STEPS_AT_ONCE][ROW_TILES];
     UNROLL
-    for (int i = 0; i < 8; ++i) left[i / 4][i % 4] = word(i / 4 * 2 + i % 2, 2 * step + i % 4 / 2);
-    UNROLL
-    for (int j = 0; j < PACKS; j += 2) {
-      const Words<4> right = load_matrices<true>(&shared.weights[16 * step + lane % 16][j + lane / 16]);
+    for (unsigned step = 0; step < STEPS_AT_ONCE && first + step < STEPS; ++step) {
       UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const auto& own = left[i / 2];
-        mma(sums[i / 2][j + i % 2], own[0], own[1], own[2], own[3], right.word[i % 2 * 2], right.word[i % 2 * 2 + 1]);
-      }
+      for (int i = 0; i < 8; ++i) left[step][i / 4].word[i % 4] = word(i / 4 * 2 + i % 2, 2 * (first + step) + i % 4 / 2);
+      settle(left[step][0]), settle(left[step][1]);
     }
+    settle_sums();
+    begin_products();
+    UNROLL
+    for (unsigned step = 0; step < STEPS_AT_ONCE && first + step < STEPS; ++step)
+      multiply(sums, left[step], (const char*)shared.weights[first + step]);
+    commit_products();
+    await_products();
+    settle_sums();
   }
   UNROLL
   for (int i = 0; i < 4; ++i) {
@@ -155,9 +167,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
     conv_stem(const value* x, const value* kernel, const value* bias, value* y) {
   Shared& shared = *(Shared*)shared_memory();
   Patch patch;
-  stage_weights(shared, kernel, bias);
   patch.fetch(x, Tile(blockIdx.x));
-  await_copies<0>();
+  stage_weights(shared, kernel, bias);
   let_next_kernel_start();
   for (unsigned index = blockIdx.x; index < IMAGES * TILES_H * TILES_W; index += gridDim.x) {
     patch.store(shared.patch);

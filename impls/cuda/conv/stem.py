@@ -71,7 +71,7 @@ class Stem:
         """As stem.cu has it."""
         (high, wide), lines = self.work.window.size, _reach(self.work.window, self.sums)[0]
         terms = round_up(high * round_up(wide * self.pixel, 8), 16)
-        return round_up(2 * ((terms + THREADS) * (self.filters + 8) + 2 * self.filters + lines * self.pitch), 16)
+        return round_up(2 * ((terms + 2) * self.filters + THREADS * (self.filters + 8) + lines * self.pitch), 16)
 
     def fits(self) -> bool:
         lines, width = _reach(self.work.window, self.sums)
@@ -79,14 +79,14 @@ class Stem:
             return False
         return self.shared_bytes <= MAX_SHARED_BYTES
 
-    def defines(self) -> Defines:
+    def defines(self, chip: Chip) -> Defines:
         pool = self.pool
         numbers = {"POOL_TOP": pool.before[0], "POOL_LEFT": pool.before[1], "TILE_N": self.filters}
         numbers |= {"PIXEL": self.pixel, "PATCH_PITCH": self.pitch, "SHARED_BYTES": self.shared_bytes}
         pairs = {"POOL": pool.size, "POOL_STRIDE": pool.stride, "POOLED": pool.output, "TILE": self.tile}
         for name, (height, width) in pairs.items():
             numbers |= {f"{name}_H": height, f"{name}_W": width}
-        launch = {"THREADS": THREADS, "MIN_BLOCKS": RESIDENT}
+        launch = {"THREADS": THREADS, "MIN_BLOCKS": RESIDENT, "WARPGROUPS": int(chip.warpgroups)}
         return {**self.work.defines(), **{name: f"{number}u" for name, number in numbers.items()}, **launch}
 
 
@@ -126,7 +126,10 @@ class StemOp(Op):
 
     def forward(self, tensors: Tensors) -> Calls:
         stem, weights = self.stem, self.layout.views(tensors.weights)
-        kernel, options = self._backend.module(SOURCE, stem.defines())["conv_stem"], Options(stem.shared_bytes)
+        kernel, options = (
+            self._backend.module(SOURCE, stem.defines(self._chip))["conv_stem"],
+            Options(stem.shared_bytes),
+        )
         kernel.allow(options)
         across = divide_up(stem.work.filters, stem.filters)
         blocks = min(len(tensors.x) * stem.tiles, max(RESIDENT * self._chip.multiprocessors // across, 1))

@@ -11,7 +11,7 @@
 #include "../tiles_ptx.cuh"
 #include "plan.cuh"
 #include "packing.cuh"
-#include "multiply.cuh"
+#include "../multiply.cuh"
 #include "stream.cuh"
 
 // Lane 4g + q holds rows PER_LANE g + j: sums[j / 2][tile][2 (j % 2) + i] is unit 8 tile + 2q + i.

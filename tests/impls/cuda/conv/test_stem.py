@@ -9,6 +9,7 @@ pytest.importorskip("cupy")
 
 from layerbench.impls.base import Problem
 from layerbench.impls.cuda import Cuda, fused_span
+from layerbench.impls.cuda.chip import Chip
 from layerbench.impls.cuda.conv.stem import SOURCE, StemOp, plan_stem
 from layerbench.impls.engine.op import Setting
 from layerbench.impls.layers import Activation, Conv2D, Pool
@@ -54,6 +55,13 @@ def test_it_matches_the_reference(name, on_gpu, monkeypatch):
     assert verify(engine, problem, make_test_data(problem)).failure is None
 
 
+@needs_compiler
+def test_before_hopper_it_takes_mma(monkeypatch):
+    monkeypatch.setitem(ATTRIBUTES, "major", 8)
+    problem = Problem(*STEMS["overlapping"][:2])
+    assert verify(prepare(problem, on_gpu=False), problem, make_test_data(problem)).failure is None
+
+
 @devices
 def test_a_nan_reaches_just_the_outputs_whose_windows_hold_it(on_gpu):
     problem = Problem(STEMS["overlapping"][0], "fp16", "forward", "gpu")
@@ -88,4 +96,5 @@ def test_other_convolutions_are_left_to_the_general_kernel(shape, layer, dtype, 
 @pytest.mark.parametrize(("architecture", "dtype"), [("sm_80", "bf16"), ("sm_90a", "fp16")])
 def test_it_compiles(architecture, dtype):
     stem = plan_stem(setting_of(STEMS["overlapping"][0], dtype))
-    assert compile_file(SOURCE, architecture, dtype, stem.defines()).cubin[:4] == b"\x7fELF"
+    defines = stem.defines(Chip(108, 163 << 10, warpgroups=architecture == "sm_90a"))
+    assert compile_file(SOURCE, architecture, dtype, defines).cubin[:4] == b"\x7fELF"

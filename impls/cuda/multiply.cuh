@@ -1,6 +1,7 @@
 // One step's product: by wgmma on Hopper, and otherwise by mma, which needs no waiting.
+// Each of WORKERS warps has ROW_TILES tiles of 16 rows. `fragments` has FRAGMENT_BYTES for each eight columns.
 #if WARPGROUPS
-#include "../warpgroup_ptx.cuh"
+#include "warpgroup_ptx.cuh"
 
 template <int TILES>
 DEVICE void multiply(float (&sums)[ROW_TILES][TILES][4], Words<4> (&inputs)[ROW_TILES], const char* fragments) {
