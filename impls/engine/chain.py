@@ -18,7 +18,7 @@ from layerbench.impls.rounding import round_up
 
 ALIGNMENT = 128
 """Each op's weights start at a multiple of this many values, as libraries' fastest kernels need."""
-MAIN_LANE, SIDE_LANE = range(2)
+DATA_LANE, WEIGHTS_LANE = range(2)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Chain:
             self._step_flags = backend.zeros(network.input_shape[:2], "int")
             backend.upload(self._step_flags, network.step_flags())
         memory = Memory(places, self._shapes, self.inputs["x"])
-        self._lag, self._overlaps = memory.lag, [wiring.overlap for wiring in memory.wirings]
+        self._lag = memory.lag
         self._input_branches = tuple(region.view(network.input_shape) for region in memory.branches)
         if memory.dx:
             self.outputs[GRAD + "x"] = memory.dx.view(network.input_shape)
@@ -151,22 +151,16 @@ class Chain:
         return Stage(index, place.last, op, tensors, backend, place.idle, branches)
 
     def forward(self) -> Calls:
-        """A side branch has a lane of its own, and ends before the first op that it may not overlap."""
-        lanes, due = Lanes(), dict[int, Task]()
-        for time, (stage, overlap) in enumerate(zip(self.stages, self._overlaps, strict=True)):
-            if overlap:
-                due[time + overlap + 1] = lanes.add(SIDE_LANE, stage.forward(), lanes.last.get(MAIN_LANE))
-            else:
-                lanes.add(MAIN_LANE, stage.forward(), *(due.pop(one) for one in list(due) if one <= time))
-        return self.backend.side_by_side(lanes)
+        for stage in self.stages:
+            yield from stage.forward()
 
     def backward(self) -> Calls:
         """With branches, the weights' gradients have a lane of their own, since only the update needs them."""
         lanes, deferred = Lanes(), dict[int, Task]()
         for time, stage in enumerate(reversed(self.stages)):
-            task = lanes.add(MAIN_LANE, stage.backward(), deferred.get(time - self._lag - 1))
+            task = lanes.add(DATA_LANE, stage.backward(), deferred.get(time - self._lag - 1))
             if stage.op.defers_weights:
-                deferred[time] = lanes.add(SIDE_LANE if self._lag else MAIN_LANE, stage.weight_gradients(), task)
+                deferred[time] = lanes.add(WEIGHTS_LANE if self._lag else DATA_LANE, stage.weight_gradients(), task)
         yield from self.backend.side_by_side(lanes)
         if self._input_branches:
             yield from self.backend.add_up(self.outputs[GRAD + "x"], self._input_branches)

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from layerbench.impls.engine.arena import pack
 from layerbench.impls.engine.backend import Array, Backend, Kind
 from layerbench.impls.engine.placement import Placement
-from layerbench.impls.layers import INPUT, RNN, Conv, Shape
+from layerbench.impls.layers import INPUT, Shape
 
 LAG = 4
-"""In a network with branches, how many more ops may run beside an op's `weight_gradients`, or beside a side branch."""
+"""In a network with branches, an op's `weight_gradients` may run beside the backward passes of this many more ops."""
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class Wiring:
     """An op's tensors. `gradients` has one for each of `inputs`, or None if that is not wanted.
 
     At a fork, `dy` is the sum of the `branches`, which are the gradients from each reader of the output. An op that
-    sums two itself has them as `dy` and `more_dy`. The forward pass may run beside those of the next `overlap` ops.
+    sums two itself has them as `dy` and `more_dy`.
     """
 
     inputs: list[Region]
@@ -50,19 +50,6 @@ class Wiring:
     branches: list[Region] = field(default_factory=list)
     gradients: list[Region | None] = field(default_factory=list)
     scratch: dict[str, Region] = field(default_factory=dict)
-    overlap: int = 0
-
-
-def _overlaps(placements: Sequence[Placement], most: int) -> list[int]:
-    """In inference, a convolution may run beside the ops that come before its first reader, as a shortcut's can."""
-    # An RNN's kernels need the whole GPU, and have lanes of their own.
-    if placements[0].setting.training or any(isinstance(place.setting.layer, RNN) for place in placements):
-        return [0] * len(placements)
-    first_reads = {source: time for time, place in reversed(list(enumerate(placements))) for source in place.sources}
-    return [
-        min(first_reads.get(place.last, time + 1) - time - 1, most) * isinstance(place.setting.layer, Conv)
-        for time, place in enumerate(placements)
-    ]
 
 
 class Memory:
@@ -77,11 +64,11 @@ class Memory:
         self._regions: list[Region] = []
         self.wirings: list[Wiring] = []
         outputs = {INPUT: Region(x.shape, -1, array=x)}
-        for time, (place, overlap) in enumerate(zip(placements, _overlaps(placements, self.lag), strict=True)):
-            inputs = [outputs[source].read_at(time + overlap) for source in place.sources]
-            y = outputs[place.last] = inputs[0] if place.idle else self._region(place.output_shape, time)
-            scratch = self._scratch(place, (time, time + overlap), 2 * len(placements) - 1 - time)
-            self.wirings.append(Wiring(inputs, y, gradients=[None] * len(inputs), scratch=scratch, overlap=overlap))
+        for time, place in enumerate(placements):
+            inputs = [outputs[source].read_at(time) for source in place.sources]
+            outputs[place.last] = inputs[0] if place.idle else self._region(place.output_shape, time)
+            scratch = self._scratch(place, time, 2 * len(placements) - 1 - time)
+            self.wirings.append(Wiring(inputs, outputs[place.last], gradients=[None] * len(inputs), scratch=scratch))
         self.wirings[-1].y.read_at(math.inf)
         self.dy: Region | None = None
         self.dx: Region | None = None
@@ -97,8 +84,8 @@ class Memory:
         self._regions.append(Region(shape, time, time))
         return self._regions[-1]
 
-    def _scratch(self, place: Placement, forward: tuple[int, int], backward: int) -> dict[str, Region]:
-        spans = {"forward": forward, "backward": (backward, backward), "step": (-1, math.inf)}
+    def _scratch(self, place: Placement, forward: int, backward: int) -> dict[str, Region]:
+        spans = {"forward": (forward, forward), "backward": (backward, backward), "step": (-1, math.inf)}
         spans["weights"], regions = (backward, backward + self.lag), {}
         for name, buffer in place.op.scratch(place.setting.input_shape[0]).items():
             own = self._backend.zeros(buffer.shape, buffer.kind) if buffer.life == "step" else None

@@ -176,24 +176,6 @@ def test_weight_gradients_that_ran_later_than_memory_allows_for_would_be_wrong()
     assert trained_blocks(lag=100)[1]
 
 
-def inferred_shortcut(more=0):
-    """Each op's overlap, and what is wrong with the results when the lanes run in either order."""
-    conv = Conv2D(8, 1)
-    network = graph((2, 3, 3, 8), TANH, conv, (conv, 0), conv, TANH, (Add(), 1, 4), TANH, (conv, -1), (Add(), 6, 7))
-    problem = Problem(network, "fp32")
-    engine, test_data = emulated_engine(problem, Cuda().make_op), make_test_data(problem)
-    overlaps = engine.chain._overlaps
-    engine.chain._overlaps = [one and one + more for one in overlaps]
-    engine._calls = list(engine._bind())
-    return overlaps, {verify(engine, problem, test_data).failure for _ in range(8)} - {None}
-
-
-@needs_compiler
-def test_a_shortcuts_convolution_runs_beside_the_other_branch_and_no_further():
-    assert inferred_shortcut() == ([0, 2, 0, 0, 0, 0, 0], set())
-    assert inferred_shortcut(more=1)[1]
-
-
 @needs_compiler
 def test_a_sum_passes_its_gradient_on_without_a_copy():
     engine = emulated_engine(Problem(graph(IMAGES, TANH, (Add(), 0, -1)), "fp16", "forward_backward"), make_basic_op)
