@@ -17,6 +17,7 @@ import numpy as np
 
 from layerbench.impls.base import Implementation, Mode, Prepared, Problem, Unavailable, refusal
 from layerbench.impls.cuda import Cuda, fused_span
+from layerbench.impls.cuda.conv.pointwise import fusable_shortcut
 from layerbench.impls.cuda.conv.work import Product
 from layerbench.impls.cudnn import Cudnn
 from layerbench.impls.cudnn.descriptors import ALGORITHMS
@@ -156,13 +157,16 @@ def _branched_trial(setting: Setting[Any], span: int) -> Network | None:
     branch: tuple[Layer, ...]
     if isinstance(layer, Conv) and setting.ends_in_residual:
         branch, rest = (layer,), [one for one in setting.residual[1:2] if isinstance(one, Activation)]
+        # The ReLU keeps the copy from being fused as a shortcut, where the real network has none that can be.
+        other = branch if fusable_shortcut(setting) else (layer, Activation("relu"))
     elif isinstance(layer, BatchNorm) and span > 1:
         branch, rest = (layer, *setting.following[:1]), [] if setting.following else [Activation("relu")]
+        other = branch
     else:
         return None
-    layers, count = (*branch, *branch, Add(), *rest), len(branch)
+    layers, add = (*other, *branch, Add(), *rest), len(other) + len(branch)
     edges: list[tuple[int, ...]] = [(index - 1,) for index in range(len(layers))]
-    edges[count], edges[2 * count] = (INPUT,), (count - 1, 2 * count - 1)
+    edges[len(other)], edges[add] = (INPUT,), (len(other) - 1, add - 1)
     return Network(shape, layers, edges=tuple(edges))
 
 
@@ -218,25 +222,25 @@ class Auto(EngineImplementation):
     def make_op(self, setting: Setting[Any]) -> Op:
         return PATHS[self.path_for(setting)].op(setting, self.graph)
 
-    def _op_maker(self, taken: list[str]) -> MakeOp:
-        """A `make_op` that also appends each op's path to `taken`."""
+    def _op_maker(self, taken: dict[int, str]) -> MakeOp:
+        """A `make_op` that also puts each op's path in `taken`, under its layer's index."""
 
         def make_op(setting: Setting[Any]) -> Op:
-            taken.append(self.paths[len(taken)] if self.paths else self.path_for(setting))
-            return PATHS[taken[-1]].op(setting, self.graph)
+            taken[setting.index] = self.paths[len(taken)] if self.paths else self.path_for(setting)
+            return PATHS[taken[setting.index]].op(setting, self.graph)
 
         return make_op
 
     def candidates(self, problem: Problem) -> Sequence[Mapping[str, Any]]:
-        taken: list[str] = []
+        taken: dict[int, str] = {}
         autotune_ahead(problem, self._op_maker(taken))
-        return [{"paths": taken}]
+        return [{"paths": list(taken.values())}]
 
     def prepare(self, problem: Problem) -> Prepared:
-        taken: list[str] = []
+        taken: dict[int, str] = {}
         engine = Engine(problem, self._op_maker(taken), self.graph)
-        stages = zip(engine.stages, taken, strict=True)
-        chosen = [_describe(stage, path, problem.network.layers) for stage, path in stages if not stage.idle]
+        stages = (stage for stage in engine.stages if not stage.idle)
+        chosen = [_describe(stage, taken[stage.index], problem.network.layers) for stage in stages]
         if problem.network.edges:
             chosen = [f"{choice} (×{count})" if count > 1 else choice for choice, count in Counter(chosen).items()]
         engine.extra_notes.append(Note("chosen", f"auto chose {', '.join(chosen)}."))

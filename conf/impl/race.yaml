@@ -9,6 +9,7 @@ entrants:
   - {impl: tensorflow, xla: [false, true]}
   - jax
   - {impl: jax, unroll: 8, only: [recurrent, gpu]}
+  - {impl: jax, graph: true, only: [convolutional, gpu]}
   - torch
   - {impl: torch, graph: true, only: gpu}
   - {impl: torch, compile: true, graph: true, only: [feedforward, gpu]}

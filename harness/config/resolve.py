@@ -64,12 +64,14 @@ class Resolver:
             if job.point.origin.fault:
                 raise ValueError(job.point.origin.fault)
             case = self._valid(job, pins, base)
-            recurrent = case.problem().network.recurrent
+            network = case.problem().network
+            recurrent, convolves = network.recurrent, network.convolves
         except (OmegaConfBaseException, ValueError) as error:
-            recurrent = OmegaConf.get_type(base.workload) is RnnSchema
+            recurrent, convolves = OmegaConf.get_type(base.workload) is RnnSchema, False
             case = self._invalid(job, pins, job.point.origin.fault or job.point.origin.locate(_reason(error)))
             case = self._with_context(case, pins, base, recurrent)
-        return case if job.point.only <= {case.device, "recurrent" if recurrent else "feedforward"} else None
+        holding = {case.device, "recurrent" if recurrent else "feedforward", *["convolutional"] * convolves}
+        return case if job.point.only <= holding else None
 
     def _base(self, job: Job) -> tuple[DictConfig, set[str]]:
         """The job's config before its values are set, and the keys that may be set."""

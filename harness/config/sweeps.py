@@ -10,7 +10,7 @@ from layerbench.harness.config.shape_table import TYPES, RowOrigin, table_rows
 from layerbench.harness.errors import UsageError
 
 Keys = dict[str, Any]
-CONDITIONS = ("cpu", "gpu", "recurrent", "feedforward")
+CONDITIONS = ("cpu", "gpu", "recurrent", "feedforward", "convolutional")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _listed(value: Any) -> list[Any]:
 def _point(keys: Keys, variant: Keys, origin: RowOrigin) -> Point:
     only = [condition for condition in _listed(keys.pop("only", None)) if condition is not None]
     if unknown := [condition for condition in only if condition not in CONDITIONS]:
-        raise UsageError(f"only: {unknown[0]} in the sweep is not recurrent, feedforward or a device. Use cpu or gpu.")
+        raise UsageError(f"only: {unknown[0]} in the sweep is not a condition. Use one of {', '.join(CONDITIONS)}.")
     return Point(keys, frozenset(key for key in variant if key.startswith("impl.")), frozenset(only), origin)
 
 

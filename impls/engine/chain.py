@@ -60,7 +60,7 @@ def _joined(layouts: Mapping[int, Layout]) -> tuple[Layout, dict[int, slice]]:
         parts[index] = slice(start, start + layout.size)
         for name, slot in layout.slots.items():
             later, _, rest = name.partition(".")
-            full_name = f"{index + int(later)}.{rest}" if later.isdigit() else f"{index}.{name}"
+            full_name = f"{index + int(later)}.{rest}" if later.removeprefix("-").isdigit() else f"{index}.{name}"
             slots[full_name] = replace(slot, offset=start + slot.offset)
     return Layout(slots, starts[-1]), parts
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Literal, Self
+from typing import Any, Generic, Literal, Self
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Slot:
 class Layout:
     """An op keeps all its weights in one buffer, and their gradients in another, so that an update is one kernel.
 
-    A weight of the nth layer after the op's first is named `<n>.<name>`.
+    A weight of the nth layer after the op's first is named `<n>.<name>`. For a layer before it, n is negative.
     """
 
     slots: Mapping[str, Slot]
@@ -105,6 +105,7 @@ class Setting(Generic[L]):
     `index` is the layer's place in a network, which may be `branched`. Then `following` stops at a fork or a join, and
     `joined` has the shapes of a join's inputs. If what comes next is the `Add` of one other tensor of the same shape,
     `residual` is that layer and those that follow it, which an op that fuses all of `following` may fuse too.
+    If that other tensor is a convolution's output that nothing else reads, `shortcut` is that convolution's setting.
     """
 
     backend: Backend
@@ -120,6 +121,7 @@ class Setting(Generic[L]):
     branched: bool = False
     joined: tuple[Shape, ...] = ()
     residual: tuple[Layer, ...] = ()
+    shortcut: "Setting[Any] | None" = None
 
     @property
     def output_shape(self) -> Shape:
@@ -210,6 +212,8 @@ class Op(ABC):
     """Whether `backward` can add up the two gradients that meet at a fork, as it reads them."""
     defers_weights = False
     """Whether it has `weight_gradients`."""
+    takes_shortcut = False
+    """Whether it computes `Setting.shortcut` too. Then `Tensors.others` is that layer's input, and not its output."""
     fixed_notes: tuple[str, ...] = ()
     """The notes that are known once the op is built."""
 

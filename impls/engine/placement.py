@@ -21,6 +21,7 @@ class Placement:
 
     `sources` are the layers whose outputs it reads, and `wanted` says which of those need a gradient. `norm` is a batch
     norm after the first layer that is folded into that layer's weights, so that the op knows nothing of it.
+    `shortcut` is an earlier convolution that the op has taken in, and which therefore has no place of its own.
     """
 
     index: int
@@ -31,6 +32,7 @@ class Placement:
     wanted: tuple[bool, ...]
     output_shape: Shape
     norm: BatchNorm | None = None
+    shortcut: "Placement | None" = None
 
     @property
     def idle(self) -> bool:
@@ -41,7 +43,8 @@ class Placement:
 
     def folded(self, weights: Arrays) -> dict[str, HostArray]:
         """The kernel and bias that do the batch norm's work too, from the network's weights and under its names."""
-        return {} if self.norm is None else folded_weights(self.index, self.norm, weights)
+        own = folded_weights(self.index, self.norm, weights) if self.norm else {}
+        return own | self.shortcut.folded(weights) if self.shortcut else own
 
 
 def _run_ends(edges: Edges) -> list[int]:
@@ -58,6 +61,14 @@ def _residual_adds(network: Network) -> set[int]:
     edges, shapes = network.sources, network.shapes()
     adds = (index for index in sole_readers(edges) if network.layers[index] == Add() and len(edges[index]) == 2)
     return {index for index in adds if shapes[edges[index][0]] == shapes[edges[index][1]]}
+
+
+def _shortcut(placements: list[Placement], edges: Edges, add: int) -> Placement | None:
+    """The convolution, with nothing fused after it, that only this residual add reads."""
+    for place in placements:
+        if place.last in edges[add] and isinstance(place.setting.layer, Conv1D | Conv2D) and place.op.span == 1:
+            return place if sum(place.last in sources for sources in edges) == 1 else None
+    return None
 
 
 def place_ops(
@@ -86,6 +97,7 @@ def place_ops(
         if norm:
             assert isinstance(layer, Conv1D | Conv2D)
             layer, following = replace(layer, bias=True), following[1:]
+        shortcut = _shortcut(placements, edges, end + 1) if end + 1 in adds else None
         setting = Setting(
             backend=backend,
             layer=layer,
@@ -100,12 +112,16 @@ def place_ops(
             branched=branched,
             joined=tuple(shapes[source] for source in edges[index]) if isinstance(layer, Join) else (),
             residual=layers[end + 1 : ends[end + 1] + 1] if end + 1 in adds else (),
+            shortcut=shortcut.setting if shortcut else None,
         )
         op = make_op(setting)
         last = index + op.span - 1 + (norm is not None)
         sources = edges[index] + (tuple(source for source in edges[end + 1] if source != end) if last > end else ())
+        if shortcut := shortcut if op.takes_shortcut else None:
+            placements.remove(shortcut)
+            sources = edges[index] + shortcut.sources
         wanted = tuple(has_gradient[source] for source in sources)
-        placements.append(Placement(index, last, setting, op, sources, wanted, shapes[last], norm))
+        placements.append(Placement(index, last, setting, op, sources, wanted, shapes[last], norm, shortcut))
         # The gradient of these weights comes back through every later op.
         has_gradient[last] = training and (any(wanted) or op.layout.size > 0)
     return placements

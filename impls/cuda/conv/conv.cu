@@ -10,7 +10,8 @@
 //
 // Fusion. The forward pass adds the bias and any residual, applies the activation and takes the maximum of each pooling
 // window before it stores anything (results.cuh), and notes which place won. The backward passes rebuild the
-// convolution's own gradient from that as they load it (operands.cuh). So the unpooled image exists in neither direction.
+// convolution's own gradient from that as they load it (operands.cuh). So the unpooled image exists in neither
+// direction.
 #include "../../engine/types.cuh"
 #include "../../engine/activations.cuh"
 #include "../ptx.cuh"

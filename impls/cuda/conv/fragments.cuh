@@ -15,7 +15,8 @@ DEVICE Words<4> fragment(const value* tile, unsigned row, unsigned k) {
   } else {
     Words<4> words;
     UNROLL
-    for (int i = 0; i < 4; ++i) words.word[i] = *(const unsigned*)Tile::at(tile, row_of(i) + lane / 4, k_of(i) + lane % 4);
+    for (int i = 0; i < 4; ++i)
+      words.word[i] = *(const unsigned*)Tile::at(tile, row_of(i) + lane / 4, k_of(i) + lane % 4);
     return words;
   }
 }

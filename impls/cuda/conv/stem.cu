@@ -65,7 +65,8 @@ class Patch {
     if (line(0) >= LINES) return;
     UNROLL
     for (unsigned i = 0; i < LOADS; ++i)
-      if ((i + 1) * LINES <= PATCH_H || line(i) < PATCH_H) patch[line(i) * PATCH_PITCH + threadIdx.x % LINE] = fetched[i];
+      if ((i + 1) * LINES <= PATCH_H || line(i) < PATCH_H)
+        patch[line(i) * PATCH_PITCH + threadIdx.x % LINE] = fetched[i];
   }
 };
 
@@ -116,7 +117,8 @@ DEVICE void convolve(Shared& shared) {
     UNROLL
     for (unsigned step = 0; step < STEPS_AT_ONCE && first + step < STEPS; ++step) {
       UNROLL
-      for (int i = 0; i < 8; ++i) left[step][i / 4].word[i % 4] = word(i / 4 * 2 + i % 2, 2 * (first + step) + i % 4 / 2);
+      for (int i = 0; i < 8; ++i)
+        left[step][i / 4].word[i % 4] = word(i / 4 * 2 + i % 2, 2 * (first + step) + i % 4 / 2);
       settle(left[step][0]), settle(left[step][1]);
     }
     settle_sums();

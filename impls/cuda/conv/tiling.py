@@ -138,6 +138,7 @@ def for_latency(tiling: ConvTiling, sizes: Sizes, dtype: DType, chip: Chip) -> C
     if tiling.version != "tensor_core" or tiling.splits > 1 or resident > 2 or sizes.k <= tiling.k:
         return tiling
     deeper = _with_tile(tiling.version, sizes, dtype, tiling.m, tiling.n, 256)
-    if resident * deeper.shared_bytes(sizes, dtype) > chip.shared_bytes:
+    # Two blocks hide enough of each other's waits that padding the sum to the deeper step would cost more.
+    if resident * deeper.shared_bytes(sizes, dtype) > chip.shared_bytes or (resident == 2 and sizes.k % deeper.k):
         return tiling
     return replace(deeper, resident=1, ahead=min(2, deeper.share // deeper.k)) if resident == 1 else deeper

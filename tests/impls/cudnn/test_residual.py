@@ -122,7 +122,7 @@ def test_auto_times_a_residual_add_in_a_network_that_has_one(mode, first, librar
     assert verify(auto.Auto(graph=False).prepare(problem), problem, make_test_data(problem)).failure is None
     trial = choose.call_args.args[0].network
     trial.check()
-    assert [type(layer) for layer in trial.layers[:3]] == [first, first, Add] and trial.layers[3] == RELU
+    assert [type(layer) for layer in trial.layers if layer != RELU] == [first, first, Add] and trial.layers[-1] == RELU
 
 
 @pytest.mark.gpu

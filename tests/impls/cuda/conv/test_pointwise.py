@@ -1,11 +1,13 @@
 """The kernel for 1 × 1 convolutions of many pixels, on the emulator and on a GPU."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 pytest.importorskip("cupy")
 
+from layerbench.impls import auto
 from layerbench.impls.base import Problem
 from layerbench.impls.cuda import Cuda
 from layerbench.impls.cuda.chip import Chip
@@ -16,13 +18,16 @@ from layerbench.impls.runtime.nvrtc import compile_file
 from layerbench.impls.verify.check import verify
 from layerbench.impls.verify.testdata import make_test_data
 from support.branched import RELU, graph
-from support.emulator import ATTRIBUTES, EmulatedBackend, emulated_engine, needs_compiler
+from support.emulator import ATTRIBUTES, EmulatedBackend, emulated_engine, emulating, needs_compiler
 
 IMAGE, CHIP = (1, 23, 25), Chip(132, 227 << 10)
+PROJECTION = Conv2D(64, 1, bias=False), BatchNorm()
 POINTWISE = {
     "plain": (graph((*IMAGE, 96), Conv2D(32, 1, bias=False)), "bf16"),
     "two_columns": (graph((*IMAGE, 32), Conv2D(192, 1), Activation("silu")), "fp16"),
     "residual": (graph((*IMAGE, 64), Conv2D(64, 1), BatchNorm(), (Add(), 1, -1), RELU), "fp16"),
+    "shortcut": (graph((*IMAGE, 32), *PROJECTION, (Conv2D(96, 1), -1), RELU, *PROJECTION, (Add(), 1, 5), RELU), "fp16"),
+    "shared_shortcut": (graph((*IMAGE, 32), Conv2D(32, 1), Conv2D(32, 1, bias=False), (Add(), 0, 1)), "bf16"),
 }
 LARGE = {
     "deep": (graph((*IMAGE, 256), Conv2D(256, 1), (Add(), 0, -1)), "bf16"),
@@ -30,7 +35,8 @@ LARGE = {
 }
 
 
-def check(problem, engine):
+def check(name, problem, engine):
+    assert any(stage.op.takes_shortcut for stage in engine.stages) == (name in ("shortcut", "wide"))
     assert all(isinstance(stage.op, PointwiseOp) for stage in engine.stages)
     assert verify(engine, problem, make_test_data(problem)).failure is None
 
@@ -40,7 +46,7 @@ def check(problem, engine):
 def test_it_matches_the_reference_on_the_emulator(name, monkeypatch):
     monkeypatch.setitem(ATTRIBUTES, "multiprocessors", 2)
     problem = Problem(*POINTWISE[name])
-    check(problem, emulated_engine(problem, Cuda().make_op))
+    check(name, problem, emulated_engine(problem, Cuda().make_op))
 
 
 @pytest.mark.gpu
@@ -48,7 +54,7 @@ def test_it_matches_the_reference_on_the_emulator(name, monkeypatch):
 def test_it_matches_the_reference_on_a_gpu(name):
     network, dtype = (POINTWISE | LARGE)[name]
     problem = Problem(replace(network, input_shape=(101, *network.input_shape[1:])), dtype, "forward", "gpu")
-    check(problem, Cuda(graph=True).prepare(problem))
+    check(name, problem, Cuda(graph=True).prepare(problem))
 
 
 def plan(layer, shape=(64, 56, 56, 64), dtype="fp16", training=False, following=()):
@@ -80,3 +86,18 @@ def test_other_convolutions_are_left_to_the_general_kernel(layer, changes):
 @pytest.mark.parametrize(("architecture", "dtype"), [("sm_80", "bf16"), ("sm_90a", "fp16")])
 def test_it_compiles(architecture, dtype):
     assert compile_file(SOURCE, architecture, dtype, plan(Conv2D(64, 1), dtype=dtype).defines()).cubin[:4] == b"\x7fELF"
+
+
+@needs_compiler
+@pytest.mark.parametrize(("path", "shortcut", "stages"), [("cuda", 1, 1), ("cuda unfused", 1, 3), ("cuda", 3, 2)])
+def test_auto_times_a_shortcut_as_fused_only_where_it_can_be(path, shortcut, stages, monkeypatch):
+    monkeypatch.setitem(ATTRIBUTES, "multiprocessors", 2)
+    monkeypatch.setattr(auto, "choose", choose := Mock(return_value=path))
+    network = graph((*IMAGE, 32), Conv2D(32, shortcut, padding="same"), (Conv2D(32, 1), -1), (Add(), 0, 1))
+    problem = Problem(network, "fp16", "forward", "gpu")
+    with emulating():
+        (paths,) = auto.Auto(graph=False).candidates(problem)
+        engine = auto.Auto(graph=False, **paths).prepare(problem)
+        trial = Cuda().prepare(choose.call_args.args[0])
+    assert len(engine.stages) == stages and verify(engine, problem, make_test_data(problem)).failure is None
+    assert trial.stages[-1].op.takes_shortcut == (shortcut == 1)
