@@ -155,6 +155,7 @@ def _branched_trial(setting: Setting[Any], span: int) -> Network | None:
     """
     layer, shape = setting.layer, setting.input_shape
     branch: tuple[Layer, ...]
+    other: tuple[Layer, ...]
     if isinstance(layer, Conv) and setting.ends_in_residual:
         branch, rest = (layer,), [one for one in setting.residual[1:2] if isinstance(one, Activation)]
         # The ReLU keeps the copy from being fused as a shortcut, where the real network has none that can be.

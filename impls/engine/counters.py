@@ -19,7 +19,7 @@ class Counters:
     """One allocation of slots. The first is never given out, so only the memset of the whole begins there."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._slots, self._taken = backend, backend.zeros((SLOTS, SLOT_BYTES), "byte"), 1
+        self._slots, self._taken = backend.zeros((SLOTS, SLOT_BYTES), "byte"), 1
 
     def take(self) -> Array | None:
         """A slot for one call alone, which must clear it before any other use. None if all are taken."""
@@ -29,8 +29,9 @@ class Counters:
         return self._slots[self._taken - 1]
 
     def graph(self, stream: int, calls: Sequence[Call]) -> driver.Graph:
-        graph = driver.Graph(stream, [self._backend.fill_bytes(self._slots[: self._taken], 0), *calls])
-        slots = {node: (target - address(self._slots)) // SLOT_BYTES for node, target in zero_fills(graph).items()}
+        clear = driver.on_stream(stream, "cuMemsetD8Async", driver.pointer(self._slots), 0, self._taken * SLOT_BYTES)
+        graph, start = driver.Graph(stream, [clear, *calls]), address(self._slots) or 0
+        slots = {node: (target - start) // SLOT_BYTES for node, target in zero_fills(graph).items()}
         # A call that the graph repeats needs its slot cleared each time.
         uses = Counter(slots.values())
         needless = [node for node, slot in slots.items() if 0 < slot < SLOTS and uses[slot] == 1]

@@ -7,7 +7,7 @@ from layerbench.impls.folding import Folding
 from layerbench.impls.layers import Add, BatchNorm, Conv2D, Network
 from layerbench.impls.numpy import Numpy
 from support.branched import BLOCKS, BRANCHED, RELU, graph
-from support.isolated import Subject, verify_fused
+from support.isolated import Subject, verify_fused, verify_twice
 from support.subjects import parameter
 
 
@@ -43,3 +43,13 @@ def test_a_peer_is_left_the_batch_norms_that_the_engine_runs(network, mode):
 )
 def test_pytorch_gives_a_convolution_its_add_and_its_relu_where_nothing_else_reads_between(subject, network, calls):
     assert subject.call(verify_fused, Problem(network)) == (None, *calls)
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [parameter(Subject(f"{name.lower()}.{name}", name.lower(), "gpu", {"graph": True})) for name in ("Jax", "Torch")],
+)
+@pytest.mark.parametrize("dtype", ["fp32", "tf32", "fp16", "bf16"])
+def test_folded_and_fused_blocks_match_the_reference_on_a_gpu(subject, dtype):
+    verdicts = subject.call(verify_twice, Problem(BLOCKS, dtype, "forward", "gpu"))
+    assert [verdict.failure for verdict in verdicts] == [None, None]

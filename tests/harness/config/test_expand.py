@@ -278,7 +278,7 @@ def test_a_users_impl_file_reruns_with_the_options_that_it_was_given(tmp_path, t
         ("sweep/mine", "rows: [8]", "not a mapping"),
         ("sweep/mine", "impls: [{fusion: none}]", "names no implementation"),
         ("sweep/mine", "impls: [cudnn, {impl: scan, algo: best}]", "entry for scan, impl.algo is not an option"),
-        ("sweep/mine", "impls: [{impl: scan, only: GPU}]", "Use cpu or gpu."),
+        ("sweep/mine", "impls: [{impl: scan, only: GPU}]", "Use one of cpu, gpu,"),
         ("sweep/mine", "{axes: {impl: jax}, impls: [scan]}", "Keep only impls."),
         ("sweep/quick", "axes: {dtype: fp64}", "has the name of a built-in sweep"),
         ("impl/mine", "tile: 2", "names no class"),

@@ -121,7 +121,9 @@ def test_each_kind_of_network_has_its_own_race(model):
     shared = {"cuda graph", "tensorflow", "tensorflow xla", "jax", "torch", "torch graph", "numpy"}
     recurrent = {"cudnn best+graph", "cudnn standard", "scan full+graph", "jax unroll8"}
     assert labels("workload=rnn") == labels(f"workload.path={model('gru.h5')}") == shared | recurrent
-    assert labels("workload=mnist_cnn") == shared | {"cudnn", "cudnn exhaustive_search+graph", "torch compile+graph"}
+    feedforward = shared | {"cudnn", "cudnn exhaustive_search+graph", "torch compile+graph"}
+    assert labels("workload=blur_mlp") == feedforward
+    assert labels("workload=mnist_cnn") == feedforward | {"jax graph"}
 
 
 @pytest.mark.parametrize(

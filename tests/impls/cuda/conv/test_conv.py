@@ -68,6 +68,16 @@ def test_an_mlp_kernel_takes_silu_and_stops_at_a_slope_that_it_has_no_place_for(
     assert [stage.op.span for stage in run(network, "tf32", "forward").stages] == [3, 1]
 
 
+@pytest.mark.parametrize(("channels", "dtype"), [(72, "fp16"), (40, "tf32")])
+def test_a_lone_block_in_inference_has_more_warps_and_loads_further_ahead(channels, dtype):
+    network = net((1, 6, 6, channels), Conv2D(128, 3))
+    inferring, training = (
+        run(network, dtype, mode).stages[0].op.launches["forward"] for mode in ("forward", "train_step")
+    )
+    assert (inferring.tiling.threads, inferring.tiling.ahead, inferring.early) == (256, 2, True)
+    assert (training.tiling.threads, training.tiling.ahead, training.early) == (128, 1, False)
+
+
 def test_without_fusion_each_layer_has_its_own_op():
     assert len(run(FUSED["relu_pool"], "fp32", "forward", fuse=False).stages) == 3
 

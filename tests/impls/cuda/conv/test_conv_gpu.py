@@ -21,6 +21,11 @@ CASES = {
     "mnist_cnn": (net((100, 28, 28, 1), *mnist_cnn()), "fp32", "train_step"),
     "large_tiles": (net((2000, 700), MatMul(1500)), "fp16", "forward_backward"),
     "long_sums": (net((40, 90, 70, 3), Conv2D(24, 5, 2, "same"), RELU, Pool("max", 3)), "fp32", "forward_backward"),
+    "one_image": (
+        net((1, 14, 14, 256), *4 * (Conv2D(1024, 1), RELU, Conv2D(256, 1), Conv2D(256, 3, 1, 1))),
+        "tf32",
+        "forward",
+    ),
     "depthwise": (net((8, 30, 30, 48), Conv2D(48, 3, groups=48)), "tf32", "forward_backward"),
     **{f"blur_mlp_{rows}": (net((rows, 625), *blur_mlp()), "tf32", "forward") for rows in (1, 500, 9000, 20001)},
     "blur_mlp_fp16": (net((20001, 625), *blur_mlp()), "fp16", "forward"),
@@ -48,3 +53,13 @@ def test_with_transfers_a_step_itself_moves_the_inputs_and_outputs(transfers, dt
     prepared.load(test_data.weights, test_data.inputs)
     assert not prepared.backend.download(prepared.chain.inputs["x"]).any()
     assert verify(prepared, problem, test_data).failure is None
+
+
+def test_a_kernel_that_starts_early_still_waits_for_a_memset_before_it():
+    problem = Problem(net((4096, 512), MatMul(64)), "fp16", "forward", "gpu")
+    test_data, engine = make_test_data(problem), Cuda().prepare(problem)
+    backend, chain = engine.backend, engine.chain
+    replay = backend.capture([backend.fill_bytes(chain.inputs["x"], 0), *chain.forward()])
+    engine.load(test_data.weights, test_data.inputs)
+    replay()
+    assert not engine.results()["y"].any()
