@@ -44,11 +44,10 @@ def _networks(contests: Sequence[Contest]) -> Iterator[str]:
             yield _times(contest)
             ours = next((row for row in contest.ranked if row.impl == "cuda"), None)
             # A peer that did not run might have been the faster.
-            peers = (*PEERS, *["jax graph"] * contest.case.problem().network.convolves)
-            if missing := [label for label in peers if label not in rows] + ["cuda"] * (ours is None):
+            if missing := [label for label in PEERS if label not in rows] + ["cuda"] * (ours is None):
                 yield f"  no ratio, since {words.listing(missing)} has no time"
             elif ours:
-                peer = next(row for row in contest.ranked if row.label in peers)
+                peer = next(row for row in contest.ranked if row.label in (*PEERS, "jax graph"))
                 yield f"  {ours.label} over {peer.label}: {_verdict(ratio(peer, ours), target)}"
 
 

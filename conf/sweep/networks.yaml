@@ -6,7 +6,6 @@ impls:
   - {impl: cuda, graph: true}
   - {impl: cudnn, exhaustive_search: true, graph: true}
   - jax
-  - {impl: jax, graph: true, only: [convolutional, gpu]}
   - keras
   - {impl: torch, compile: [false, true], graph: true, only: gpu}
   - {impl: torch, only: cpu}

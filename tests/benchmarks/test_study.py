@@ -208,10 +208,10 @@ def test_two_parts_contests_on_one_problem_are_never_in_one_run():
 
 def test_the_dry_run_counts_what_is_left_and_writes_nothing(capsys):
     store("networks", made_up("networks", lambda case: "crashed" if case.mode == "forward" else 1)[1:])
-    for options, left in (([], 7), (["--retry"], 19)):
+    for options, left in (([], 6), (["--retry"], 18)):
         assert main(["--dry-run", "networks", "deepbench_rnn", *options]) == 0
         _, line, waiting, *_ = capsys.readouterr().out.splitlines()
-        assert line.split()[:5] == ["networks", "4", "26", str(left), str(3 * left)] and "not counted" in waiting
+        assert line.split()[:5] == ["networks", "4", "24", str(left), str(3 * left)] and "not counted" in waiting
     assert [path.name for path in Path().iterdir()] == ["runs"]
 
 

@@ -99,8 +99,8 @@ def test_networks_has_both_batches_of_each_network_with_its_rivals():
     assert points == {("mnist_cnn", "train_step", n) for n in (32, 1024)} | {
         ("blur_mlp", "forward", n) for n in (1, 262144)
     }
-    peers = {"jax", "jax graph", "keras", "torch graph", "torch compile+graph"}
-    assert {case.label for case in cases} == {"cuda graph", "cudnn exhaustive_search+graph", *peers}
+    torch = {"torch graph", "torch compile+graph"}
+    assert {case.label for case in cases} == {"cuda graph", "cudnn exhaustive_search+graph", "jax", "keras", *torch}
     assert {(case.dtype, case.timing.kind) for case in cases} == {("tf32", "throughput")}
 
 
