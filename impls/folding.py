@@ -9,9 +9,7 @@ import numpy as np
 
 from layerbench.impls.base import Arrays, Problem
 from layerbench.impls.dtypes import HostArray, host_type
-from layerbench.impls.layers import Activation, BatchNorm, Conv1D, Conv2D, Network, sole_readers
-
-IDENTITY = Activation("linear")
+from layerbench.impls.layers import LINEAR, BatchNorm, Conv1D, Conv2D, Network, sole_readers
 
 
 def foldable(network: Network) -> dict[int, BatchNorm]:
@@ -35,7 +33,7 @@ def folded_weights(index: int, norm: BatchNorm, weights: Arrays) -> dict[str, Ho
 
 
 class Folding:
-    """The `problem` that a peer runs. A folded batch norm is `IDENTITY` there, so every layer keeps its index."""
+    """The `problem` that a peer runs. A folded batch norm is `LINEAR` there, so every layer keeps its index."""
 
     def __init__(self, problem: Problem) -> None:
         self._norms = {} if problem.training else foldable(problem.network)
@@ -43,7 +41,7 @@ class Folding:
         for index in self._norms:
             conv = layers[index]
             assert isinstance(conv, Conv1D | Conv2D)
-            layers[index : index + 2] = replace(conv, bias=True), IDENTITY
+            layers[index : index + 2] = replace(conv, bias=True), LINEAR
         self.problem = replace(problem, network=replace(problem.network, layers=tuple(layers)))
 
     def __call__(self, weights: Arrays) -> Arrays:

@@ -11,7 +11,7 @@ import numpy as np
 from layerbench.impls.base import Arrays, Plan
 from layerbench.impls.dtypes import HostArray
 from layerbench.impls.engine.backend import Array, Backend, Calls, Kind
-from layerbench.impls.layers import Activation, Dropout, L, Layer, Reshaping, Shape, StepFlag
+from layerbench.impls.layers import LINEAR, Dropout, L, Layer, Reshaping, Shape, StepFlag
 from layerbench.impls.rounding import round_up
 
 NO_FLAGS = StepFlag(0)
@@ -139,7 +139,7 @@ class Setting(Generic[L]):
             shapes = (self.input_shape, self.output_shape)
             return shapes[0] == shapes[1] or all(len(shape) != 3 or 1 in shape[:2] for shape in shapes)
         idle_dropout = isinstance(self.layer, Dropout) and not (self.training and self.layer.rate)
-        return idle_dropout or self.layer == Activation("linear")
+        return idle_dropout or self.layer == LINEAR
 
 
 @dataclass(frozen=True)

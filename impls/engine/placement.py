@@ -10,7 +10,18 @@ from layerbench.impls.dtypes import HostArray
 from layerbench.impls.engine.backend import Backend
 from layerbench.impls.engine.op import Op, Setting
 from layerbench.impls.folding import foldable, folded_weights
-from layerbench.impls.layers import INPUT, Add, BatchNorm, Conv1D, Conv2D, Edges, Join, Network, Shape, sole_readers
+from layerbench.impls.layers import (
+    INPUT,
+    BatchNorm,
+    Conv1D,
+    Conv2D,
+    Edges,
+    Join,
+    Network,
+    Shape,
+    residual_adds,
+    sole_readers,
+)
 
 MakeOp = Callable[[Setting[Any]], Op]
 
@@ -56,13 +67,6 @@ def _run_ends(edges: Edges) -> list[int]:
     return ends
 
 
-def _residual_adds(network: Network) -> set[int]:
-    """The layers that add one tensor of the same shape to the layer before them, which nothing else reads."""
-    edges, shapes = network.sources, network.shapes()
-    adds = (index for index in sole_readers(edges) if network.layers[index] == Add() and len(edges[index]) == 2)
-    return {index for index in adds if shapes[edges[index][0]] == shapes[edges[index][1]]}
-
-
 def _shortcut(placements: list[Placement], edges: Edges, add: int) -> Placement | None:
     """The convolution, with nothing fused after it, that only this residual add reads."""
     for place in placements:
@@ -85,7 +89,7 @@ def place_ops(
     With `fold`, inference on a network with branches folds each batch norm into a convolution just before it.
     """
     layers, edges, shapes, flags = network.layers, network.sources, network.shapes(), network.flags_in_use
-    ends, adds, branched = _run_ends(edges), _residual_adds(network), network.edges is not None
+    ends, adds, branched = _run_ends(edges), residual_adds(network), network.edges is not None
     norms = foldable(network) if fold and not training else {}
     placements: list[Placement] = []
     has_gradient = {INPUT: training and all_gradients and not network.takes_tokens}
@@ -117,7 +121,8 @@ def place_ops(
         op = make_op(setting)
         last = index + op.span - 1 + (norm is not None)
         sources = edges[index] + (tuple(source for source in edges[end + 1] if source != end) if last > end else ())
-        if shortcut := shortcut if op.takes_shortcut else None:
+        shortcut = shortcut if op.takes_shortcut else None
+        if shortcut:
             placements.remove(shortcut)
             sources = edges[index] + shortcut.sources
         wanted = tuple(has_gradient[source] for source in sources)

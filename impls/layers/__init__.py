@@ -15,8 +15,8 @@ from layerbench.impls.layers.edges import INPUT, Edges, Flow, plain_edges, sole_
 from layerbench.impls.layers.joins import Join
 from layerbench.impls.layers.layer import L, Layer, Shape, batch_axis
 from layerbench.impls.layers.masks import Packing
-from layerbench.impls.layers.network import Network, prefixed, under
-from layerbench.impls.layers.pointwise import ACTIVATIONS, LEAKY_SLOPE, NEEDS_INPUT, ActivationName
+from layerbench.impls.layers.network import Network, prefixed, residual_adds, under
+from layerbench.impls.layers.pointwise import ACTIVATIONS, LEAKY_SLOPE, LINEAR, NEEDS_INPUT, ActivationName
 from layerbench.impls.layers.pool import Pooling
 from layerbench.impls.layers.rearrange import Reshaping
 from layerbench.impls.layers.registry import *

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from layerbench.impls.layers.conv import Conv, ConvTranspose
 from layerbench.impls.layers.dense import Embedding
-from layerbench.impls.layers.edges import INPUT, Edges, chain_edges, plain_edges
-from layerbench.impls.layers.joins import Concatenate, Join
+from layerbench.impls.layers.edges import INPUT, Edges, chain_edges, plain_edges, sole_readers
+from layerbench.impls.layers.joins import Add, Concatenate, Join
 from layerbench.impls.layers.layer import KINDS, Layer, Shape, batch_axis
 from layerbench.impls.layers.masks import Mask
 from layerbench.impls.layers.rnn import RNN, StepFlag
@@ -227,3 +227,10 @@ class Network:
         return {
             prefix + name: one for prefix, layer, shape in self.walk() for name, one in shapes(layer, shape).items()
         }
+
+
+def residual_adds(network: Network) -> set[int]:
+    """The layers that add one tensor of the same shape to the layer before them, which nothing else reads."""
+    edges, shapes = network.sources, network.shapes()
+    adds = (index for index in sole_readers(edges) if network.layers[index] == Add() and len(edges[index]) == 2)
+    return {index for index in adds if shapes[edges[index][0]] == shapes[edges[index][1]]}

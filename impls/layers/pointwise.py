@@ -57,6 +57,9 @@ class Activation(Layer):
         return input_shape
 
 
+LINEAR = Activation("linear")
+
+
 @dataclass(frozen=True)
 class Dropout(Layer):
     """In training, zeroes each value with probability `rate`, and divides the rest by 1 - rate."""

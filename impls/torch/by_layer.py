@@ -6,7 +6,6 @@ import torch
 
 from layerbench.impls import layers
 from layerbench.impls.dispatch import class_for
-from layerbench.impls.folding import IDENTITY
 from layerbench.impls.layouts import LayerLayout
 from layerbench.impls.torch import masks, pool, rearrange, resize  # noqa: F401  (they define more parts)
 from layerbench.impls.torch.conv import TorchConv
@@ -39,7 +38,7 @@ def make_parts(
         spare = spare and index in sole
         if spare and isinstance(part, TorchActivation):
             part.overwrite_input()
-        if not (isinstance(part, TorchActivation) and part.layer == IDENTITY):
+        if not (isinstance(part, TorchActivation) and part.layer == layers.LINEAR):
             # Backward reads none of these outputs. A sequence's is a view, and writing to one makes autograd copy it.
             kinds = TorchConv | TorchDense | TorchBatchNorm | TorchJoin
             spare = isinstance(part, kinds) and len(part.output_shape) != 3

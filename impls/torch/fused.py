@@ -8,8 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from layerbench.impls.base import Problem
-from layerbench.impls.folding import IDENTITY
-from layerbench.impls.layers import Activation, Add, Edges, Network, sole_readers
+from layerbench.impls.layers import LINEAR, Activation, Edges, Network, residual_adds, sole_readers
 from layerbench.impls.torch.by_layer import AnyPart
 from layerbench.impls.torch.conv import TorchConv
 
@@ -28,13 +27,13 @@ def fuses(problem: Problem) -> bool:
 def fuse(network: Network, parts: list[AnyPart]) -> tuple[Edges, list[Any]]:
     """Each layer's sources and what runs it, once the convolutions have taken over what they can."""
     layers, shapes, sole = network.layers, network.shapes(), sole_readers(network.sources)
-    edges, calls = list(network.sources), list[Any](parts)
+    edges, calls, adds = list(network.sources), list[Any](parts), residual_adds(network)
     for index, part in enumerate(parts):
         if not (isinstance(part, TorchConv) and part.layer.bias and len(shapes[index]) == 4):
             continue
         last, residual = index + 1, list[int]()
-        last += last in sole and layers[last] == IDENTITY
-        if last in sole and layers[last] == Add() and [shapes[one] for one in edges[last]] == [shapes[index]] * 2:
+        last += last in sole and layers[last] == LINEAR
+        if last in adds:
             residual = [source for source in edges[last] if source != last - 1]
             last += 1
         if last in sole and layers[last] == RELU:

@@ -7,11 +7,9 @@ from layerbench.impls.cuda.basic.rows import along_rows
 from layerbench.impls.engine.backend import Array, Call, Calls
 from layerbench.impls.engine.gpu import GpuBackend
 from layerbench.impls.engine.op import Buffer, Setting, Tensors
-from layerbench.impls.layers import NEEDS_INPUT, Activation, Dropout, Merge
+from layerbench.impls.layers import LINEAR, NEEDS_INPUT, Activation, Dropout, Merge
 from layerbench.impls.rounding import divide_up
 from layerbench.impls.runtime.nvrtc import activation_defines
-
-LINEAR = Activation("linear")
 
 
 def _combine(backend: GpuBackend, kernel: str, activation: Activation, out: Array, *inputs: Array) -> Call:

@@ -7,14 +7,13 @@ from typing import Literal, Self, get_args
 
 from layerbench.impls.dtypes import ITEM_BYTES, DType
 from layerbench.impls.engine.op import Setting
-from layerbench.impls.layers import NEEDS_INPUT, Activation, Conv, Dense, MatMul, Pool, Window
+from layerbench.impls.layers import LINEAR, NEEDS_INPUT, Activation, Conv, Dense, MatMul, Pool, Window
 from layerbench.impls.runtime.nvrtc import Defines, activation_defines
 
 Product = Conv | Dense | MatMul
 Pass = Literal["forward", "data", "weights"]
 PASSES: tuple[Pass, ...] = get_args(Pass)
 MAX_POOL_PLACES = 16
-LINEAR = Activation("linear")
 
 
 @dataclass(frozen=True)
